@@ -20,10 +20,11 @@ Runs = list[tuple[int, int]]  # sizes in the order in which they are sent, and h
 class IdealTimes:
     """A transport derives from it, and gives `_packets` and `_reply_bytes`."""
 
-    sprays = False  # its packets take every shortest path, as they do under adaptive routing
     starts_slowly = False  # so a connection's later messages are quicker than its first
 
-    def __init__(self, scenario: Scenario, *, with_devices: bool) -> None:
+    def __init__(self, scenario: Scenario, *, with_devices: bool, all_posted: bool = False) -> None:
+        """With `all_posted`, no message waits for the queue pair's message rate."""
+        self.sprays = scenario.transport.sprays
         paths, sprays = scenario.paths, self.sprays or scenario.routes_adaptively
         self._between = paths.sprayed if sprays else paths.between
         self._scenario = scenario
@@ -33,6 +34,7 @@ class IdealTimes:
         self._send_latency = tables.nic.send_latency if with_devices else 0
         self._receive_latency = tables.nic.receive_latency if with_devices else 0
         self._bus = tables.host.bus(tables.fabric.mtu) if with_devices else None
+        self._posting_gap = self._bus.qp_gap if self._bus and not all_posted else 0
         self._known: dict[object, int] = {}
         self._messages: dict[tuple[End, End, int], tuple[int, int]] = {}
         self._alike: dict[tuple[Paths, int], tuple[int, int]] = {}
@@ -145,7 +147,7 @@ class IdealTimes:
         """Like `_burst`, but held to the queue pair's message rate, or to PCIe's bandwidth."""
         if not (bus := self._bus):
             return 0
-        by_rate = earlier * bus.qp_gap + self._burst(operation, [(last, 1)], ways)
+        by_rate = earlier * self._posting_gap + self._burst(operation, [(last, 1)], ways)
         tail = min(last, (last - 1) % self._tables.fabric.mtu + 1)
         each = self._dma_time(full) + bus.packet_time((full - 1) % self._tables.fabric.mtu + 1)
         by_dma = earlier * each + self._dma_time(last) + self._burst(SEND, [(tail, 1)], ways)

@@ -19,6 +19,7 @@ class TransportSpec(ABC):
 
     title = ""  # in a report; by default its name in the registry
     table: type[TransportTable] | None = None
+    sprays = False  # its packets take every shortest path, as they do under adaptive routing
     has_verbs = False  # queue pairs and CM, for host programs and timelines
     has_sockets = False  # for the shell's `tcp` command
     runs_plugins_unasked = False  # otherwise only where the scenario sets ecn.enabled

@@ -142,6 +142,7 @@ class Srd(Spraying, frozen=True, kw_only=True):
 class _SprayingTransport(Transport):
     table: type[Spraying]
     udp_port: int
+    sprays = True
     fault_keys = ("qp", "psn")
     nic_keys = ("first_psn",)
     timeout_follows = ()
@@ -208,8 +209,6 @@ class SrdTransport(_SprayingTransport):
 
 
 class _SprayedIdealTimes(IdealTimes):
-    sprays = True
-
     def __init__(
         self, scenario: Scenario, with_devices: bool, envelope: sprayed.Envelope, has_credit: bool
     ) -> None:

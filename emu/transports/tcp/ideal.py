@@ -23,8 +23,8 @@ _SYN_OPTION_BYTES = 12
 class StreamIdealTimes(IdealTimes):
     starts_slowly = True
 
-    def __init__(self, scenario: Scenario, *, with_devices: bool) -> None:
-        super().__init__(scenario, with_devices=with_devices)
+    def __init__(self, scenario: Scenario, *, with_devices: bool, all_posted: bool = False) -> None:
+        super().__init__(scenario, with_devices=with_devices, all_posted=all_posted)
         fabric = scenario.tables.fabric
         self._cost = stack_cost(scenario) if with_devices else StackCost()
         self._is_iwarp = is_iwarp(scenario)
@@ -57,12 +57,9 @@ class StreamIdealTimes(IdealTimes):
 
     @cached_property
     def _all_posted(self) -> "StreamIdealTimes":
-        if not self._bus:
+        if not self._posting_gap:
             return self
-        times = StreamIdealTimes(self._scenario, with_devices=True)
-        assert times._bus is not None
-        times._bus.qp_gap = 0
-        return times
+        return StreamIdealTimes(self._scenario, with_devices=True, all_posted=True)
 
     def _transfer(
         self, operation: int, size: int, message_size: int, depth: int, ways: tuple[Paths, Paths]
