@@ -1,11 +1,11 @@
-"""Finds the nodes and links of a subnet by directed-route SMPs: at first, and after a change.
+"""Finds the nodes and links of a subnet by directed-route SMPs.
 
 Each step of the subnet manager is a generator, which yields requests and is sent the responses.
 """
 
 from collections import defaultdict
 from collections.abc import Generator
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import NamedTuple, TypeVar
 
 from controller.subnet.plan import DiscoveredSubnet
@@ -22,6 +22,7 @@ from protocols.wire.infiniband.mad import (
 
 Route = tuple[int, ...]  # the port to leave by at each hop
 End = tuple[int, int]  # a GUID and a port
+_Links = defaultdict[int, dict[int, End]]  # by GUID and port, the far end
 
 
 class SmpRequest(NamedTuple):
@@ -36,155 +37,124 @@ Outcome = TypeVar("Outcome")
 Step = Generator[list[SmpRequest] | int, Responses, Outcome]  # a number is time to spend computing
 
 
-@dataclass(eq=False)
-class DiscoveredNode:
-    info: NodeInfo
-    route: Route
-    ports: dict[int, PortInfo] = field(default_factory=dict)  # those with a link, and port 0
-    peers: dict[int, tuple["DiscoveredNode", int]] = field(default_factory=dict)
-
-    @property
-    def is_switch(self) -> bool:
-        return self.info.node_type == NodeType.SWITCH
-
-    @property
-    def addressed_port(self) -> int:
-        """The port that holds the LID: a switch has one for all its ports."""
-        return 0 if self.is_switch else self.info.local_port
-
-
-def discover() -> Step[list[DiscoveredNode]]:
-    """The nodes in GUID order. The manager's own is the one with an empty route."""
-    nodes: dict[int, DiscoveredNode] = {}
-    (own,) = yield [SmpRequest((), Attribute.NodeInfo)]
-    if own is None:
-        return []
-    frontier = [DiscoveredNode(NodeInfo.unpack(own), ())]
-    nodes[frontier[0].info.guid] = frontier[0]
-    while frontier:
-        yield from _read_nodes(frontier)
-        frontier = yield from _cross_links(frontier, nodes)
-    return [node for _, node in sorted(nodes.items())]
-
-
-def _read_nodes(nodes: list[DiscoveredNode]) -> Step[None]:
-    # These responses are unused. They name each node for whoever reads the capture.
-    yield [SmpRequest(node.route, Attribute.NodeDescription) for node in nodes] + [
-        SmpRequest(node.route, Attribute.SwitchInfo) for node in nodes if node.is_switch
-    ]
-    ports = [
-        (node, port)
-        for node in nodes
-        for port in (range(node.info.port_count + 1) if node.is_switch else [node.addressed_port])
-    ]
-    responses = yield [SmpRequest(node.route, Attribute.PortInfo, port) for node, port in ports]
-    for (node, port), response in zip(ports, responses, strict=True):
-        if response is not None and (info := PortInfo.unpack(response)).state != PortState.DOWN:
-            node.ports[port] = info
-
-
-def _cross_links(
-    frontier: list[DiscoveredNode], known: dict[int, DiscoveredNode]
-) -> Step[list[DiscoveredNode]]:
-    exits = [
-        (node, port)
-        for node in frontier
-        if (node.is_switch or not node.route) and len(node.route) < MAX_HOPS
-        for port in node.ports
-        if port and port not in node.peers
-    ]
-    responses = yield [SmpRequest((*node.route, port), Attribute.NodeInfo) for node, port in exits]
-    found = []
-    for (node, port), response in zip(exits, responses, strict=True):
-        if response is None:
-            continue
-        info = NodeInfo.unpack(response)
-        if info.guid not in known:
-            known[info.guid] = DiscoveredNode(info, (*node.route, port))
-            found.append(known[info.guid])
-        peer = known[info.guid]
-        node.peers[port] = (peer, info.local_port)
-        peer.peers[info.local_port] = (node, port)
-    return found
-
-
-class Rediscovery:
+class Discovery:
     """Breadth first, so that no directed route crosses a dead link.
 
-    Only a switch that reports PortStateChange has its ports read.
+    It reads the ports of new nodes, and of switches that report PortStateChange. In the first
+    sweep every node is new. Nothing fails during that one, so it asks for nothing twice.
     """
 
-    def __init__(self, known: DiscoveredSubnet, changed: set[int]) -> None:
+    def __init__(self, known: DiscoveredSubnet | None, changed: set[int]) -> None:
         """`changed` holds the nodes to read in any case, and gains those found to have changed."""
+        self._is_first = known is None
+        known = known or DiscoveredSubnet(manager=0)
         self._changed = changed
         self._known = {*known.switches, *known.adapters}
-        self._links = _links_of(known)
         self._switches = set(known.switches)
-        self.subnet = DiscoveredSubnet(known.manager, [known.manager], mtus=dict(known.mtus))
-        self.routes: dict[int, Route] = {known.manager: ()}
-        self.ports: dict[End, PortInfo] = {}  # those that were read, and are not down
+        self._old_links = _links_of(known)
+        self._links: _Links = defaultdict(dict)
+        self._nodes: dict[int, NodeInfo] = {}
+        self.subnet = DiscoveredSubnet(known.manager, mtus=dict(known.mtus))
+        self.routes: dict[int, Route] = {}
+        # By GUID and number: the ports that were read, and are not down.
+        self.ports: defaultdict[int, dict[int, PortInfo]] = defaultdict(dict)
+
+    @property
+    def new_nodes(self) -> list[int]:
+        """Those that the last sweep did not reach."""
+        return sorted(self.routes.keys() - self._known)
 
     def run(self) -> Step[None]:
-        level = [self.subnet.manager]
+        (response,) = yield [SmpRequest((), Attribute.NodeInfo)]
+        if response is None:
+            return
+        own = NodeInfo.unpack(response)
+        self.subnet.manager, self.subnet.adapters = own.guid, [own.guid]
+        self._nodes[own.guid], self.routes[own.guid] = own, ()
+        level = [own.guid]
         while level:
-            yield from self._poll([guid for guid in level if guid in self._switches])
+            yield from self._poll(level)
             unread = [guid for guid in level if guid in self._changed or not self.routes[guid]]
-            ends = yield from self._read_ports(unread)
-            yield from self._probe(unread, ends)
+            yield from self._read_ports(unread)
+            self._keep_links(level, set(unread))
+            yield from self._probe(unread)
             level = [peer for guid in level for peer in self._follow_links(guid)]
 
-    def _poll(self, switches: list[int]) -> Step[None]:
+    def _poll(self, nodes: list[int]) -> Step[None]:
         """PortStateChange is cleared before the ports are read, so that no change is missed."""
-        responses = yield [SmpRequest(self.routes[guid], Attribute.SwitchInfo) for guid in switches]
+        # The descriptions are unused. They name each node for whoever reads the capture.
+        unnamed = nodes if self._is_first else []
+        switches = [guid for guid in nodes if guid in self._switches]
+        responses = yield [
+            *(SmpRequest(self.routes[guid], Attribute.NodeDescription) for guid in unnamed),
+            *(SmpRequest(self.routes[guid], Attribute.SwitchInfo) for guid in switches),
+        ]
         clearings = []
-        for guid, response in zip(switches, responses, strict=True):
+        for guid, response in zip(switches, responses[len(unnamed) :], strict=True):
             if response is None:
-                self._links[guid] = {}
+                self._old_links[guid] = {}
             elif (info := SwitchInfo.unpack(response)).port_changed:
                 self._changed.add(guid)
                 value = replace(info, table_capacity=0).pack()
                 clearings.append(SmpRequest(self.routes[guid], Attribute.SwitchInfo, 0, value))
         yield clearings
 
-    def _read_ports(self, nodes: list[int]) -> Step[list[End]]:
-        responses = yield [SmpRequest(self.routes[guid], Attribute.NodeInfo) for guid in nodes]
-        ends = []
-        for guid, response in zip(nodes, responses, strict=True):
+    def _read_ports(self, nodes: list[int]) -> Step[None]:
+        unasked = [guid for guid in nodes if guid not in self._nodes]
+        responses = yield [SmpRequest(self.routes[guid], Attribute.NodeInfo) for guid in unasked]
+        for guid, response in zip(unasked, responses, strict=True):
             if response is not None:
-                info = NodeInfo.unpack(response)
-                is_switch = guid in self._switches
-                numbers = range(info.port_count + 1) if is_switch else [info.local_port]
-                ends += [(guid, number) for number in numbers]
-        responses = yield [
-            SmpRequest(self.routes[guid], Attribute.PortInfo, port) for guid, port in ends
+                self._nodes[guid] = NodeInfo.unpack(response)
+        ends = [
+            (guid, number)
+            for guid in nodes
+            if (info := self._nodes.get(guid))
+            for number in (
+                range(info.port_count + 1) if guid in self._switches else [info.local_port]
+            )
         ]
-        for end, response in zip(ends, responses, strict=True):
+        responses = yield [
+            SmpRequest(self.routes[guid], Attribute.PortInfo, number) for guid, number in ends
+        ]
+        for (guid, number), response in zip(ends, responses, strict=True):
             if response is not None and (port := PortInfo.unpack(response)).state != PortState.DOWN:
-                self.ports[end] = port
-                if port.mtu < LARGEST_MTU and end[0] in self._switches:
-                    self.subnet.mtus[end] = port.mtu
-        return [end for end in ends if end in self.ports and end[1]]
+                self.ports[guid][number] = port
+                if port.mtu < LARGEST_MTU and guid in self._switches:
+                    self.subnet.mtus[guid, number] = port.mtu
 
-    def _probe(self, nodes: list[int], ends: list[End]) -> Step[None]:
-        """A port that stayed Active has the same peer. The others get a NodeInfo request."""
-        before = {guid: self._links.pop(guid, {}) for guid in nodes}
-        unknown = []
-        for guid, port in ends:
-            if self.ports[guid, port].state == PortState.ACTIVE and port in before[guid]:
-                self._links[guid][port] = before[guid][port]
-            elif self._can_forward(guid):
-                unknown.append((guid, port))
-        responses = yield [
-            SmpRequest((*self.routes[guid], port), Attribute.NodeInfo) for guid, port in unknown
+    def _keep_links(self, nodes: list[int], read: set[int]) -> None:
+        """A port has the same peer if it stayed Active, or if its node reported no change."""
+        for guid in nodes:
+            for port, far in self._old_links[guid].items():
+                if guid not in read or self._is_active(guid, port):
+                    self._links[guid][port] = far
+
+    def _probe(self, nodes: list[int]) -> Step[None]:
+        """Sends a NodeInfo request through each port whose peer is unknown."""
+        exits = [
+            (guid, port)
+            for guid in filter(self._can_forward, nodes)
+            for port in self.ports[guid]
+            if port and port not in self._links[guid]
         ]
-        for (guid, port), response in zip(unknown, responses, strict=True):
-            if response is not None:
-                peer = NodeInfo.unpack(response)
-                self._links[guid][port] = (peer.guid, peer.local_port)
-                if peer.node_type == NodeType.SWITCH:
-                    self._switches.add(peer.guid)
-                if peer.guid not in self._known or self.ports[guid, port].state != PortState.ACTIVE:
-                    self._changed.add(peer.guid)
+        responses = yield [
+            SmpRequest((*self.routes[guid], port), Attribute.NodeInfo) for guid, port in exits
+        ]
+        for (guid, port), response in zip(exits, responses, strict=True):
+            if response is None:
+                continue
+            peer = NodeInfo.unpack(response)
+            self._links[guid][port] = (peer.guid, peer.local_port)
+            if self._is_first:
+                self._links[peer.guid][peer.local_port] = (guid, port)
+                self._nodes.setdefault(peer.guid, peer)
+            if peer.node_type == NodeType.SWITCH:
+                self._switches.add(peer.guid)
+            if peer.guid not in self._known or not self._is_active(guid, port):
+                self._changed.add(peer.guid)
+
+    def _is_active(self, guid: int, port: int) -> bool:
+        return port in self.ports[guid] and self.ports[guid][port].state == PortState.ACTIVE
 
     def _can_forward(self, guid: int) -> bool:
         route = self.routes[guid]
@@ -207,8 +177,8 @@ class Rediscovery:
         return reached
 
 
-def _links_of(subnet: DiscoveredSubnet) -> defaultdict[int, dict[int, End]]:
-    links: defaultdict[int, dict[int, End]] = defaultdict(dict)
+def _links_of(subnet: DiscoveredSubnet) -> _Links:
+    links: _Links = defaultdict(dict)
     for (switch, port), far in subnet.graph.far_ports.items():
         links[switch][port] = (subnet.graph.neighbours[switch][port], far)
     for switch, attached in subnet.graph.endpoints.items():

@@ -10,7 +10,7 @@ from controller.subnet.administrator import Administrator
 from controller.subnet.discovery import Responses, SmpRequest
 from controller.subnet.plan import SubnetPlan
 from controller.subnet.policy import SubnetPolicy
-from controller.subnet.sweep import Sweeper, bring_up
+from controller.subnet.sweep import Sweeper
 from protocols.wire.infiniband.administration import PathMessage
 from protocols.wire.infiniband.link import decode_infiniband, encode_local_packet
 from protocols.wire.infiniband.mad import Method, Smp, Status
@@ -33,26 +33,30 @@ class _Transaction:
 class SubnetManager:
     def __init__(self, response_timeout: int, routing: RoutingPolicy, policy: SubnetPolicy) -> None:
         self._response_timeout = response_timeout
-        self._steps = bring_up(routing, policy)
+        self._sweeper = Sweeper(routing, policy)
+        self._steps = self._sweeper.sweep()
         self._attachment = (0, 0)
         self._waiting: deque[_Transaction] = deque()
         self._outstanding: dict[int, _Transaction] = {}
         self._transaction_ids = count(1)
         self._responses: Responses = []
         self._failures: Counter[str] = Counter()
-        self.plan: SubnetPlan | None = None  # once the subnet is up
         self._administrator: Administrator | None = None
-        self._routing = routing
-        self._sweeper: Sweeper | None = None
         self._is_sweep_due = False
         self._computing_until = 0
         self._last_traps: dict[int, int] = {}  # the transaction, by switch's LID
+
+    @property
+    def plan(self) -> SubnetPlan | None:
+        """None until the subnet is up."""
+        return self._sweeper.plan
 
     def adopt(self, attachment: Attached, plan: SubnetPlan) -> None:
         """Take over a subnet that is already as the plan says."""
         self._attachment = (attachment.datapath, min(attachment.ports))
         self._steps.close()
-        self._use_plan(plan)
+        self._sweeper.adopt(plan)
+        self._administrator = Administrator(plan)
 
     def handle(self, now: int, event: Input) -> Reply:
         outputs: list[Output] = []
@@ -79,19 +83,15 @@ class SubnetManager:
             except StopIteration as end:
                 warnings += self._take_warnings()
                 if plan := end.value:
-                    self._use_plan(plan)
+                    self._administrator = Administrator(plan)
                     warnings += filter(None, [plan.routes.note])
-                if not (self._is_sweep_due and self._sweeper):
+                if not self._is_sweep_due:
                     return Reply(outputs, None, warnings)
                 self._is_sweep_due, self._steps = False, self._sweeper.sweep()
                 self._begin(next(self._steps), now)
         while self._waiting and len(self._outstanding) < _WINDOW:
             outputs.append(self._send(self._waiting.popleft(), now))
         return Reply(outputs, min(entry.deadline for entry in self._outstanding.values()), warnings)
-
-    def _use_plan(self, plan: SubnetPlan) -> None:
-        self.plan, self._administrator = plan, Administrator(plan)
-        self._sweeper = self._sweeper or Sweeper(plan, self._routing)
 
     def _on_trap(self, trap: LinkTrap) -> PacketOut:
         """A switch repeats its trap until it gets the TrapRepress. A repeat starts no sweep."""
@@ -145,7 +145,7 @@ class SubnetManager:
         for identifier, transaction in list(self._outstanding.items()):
             if transaction.deadline > now:
                 continue
-            if self._is_sweep_due and self._sweeper:  # its route may have failed: start again
+            if self._is_sweep_due and self.plan:  # its route may have failed: start again
                 self._outstanding.clear()
                 self._waiting.clear()
                 self._steps.close()

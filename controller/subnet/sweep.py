@@ -2,18 +2,10 @@
 
 from dataclasses import replace
 
+from controller.routing.routes import Routes
 from controller.routing_policy import RoutingPolicy
-from controller.subnet.discovery import (
-    DiscoveredNode,
-    End,
-    Rediscovery,
-    Route,
-    SmpRequest,
-    Step,
-    discover,
-)
+from controller.subnet.discovery import Discovery, End, Route, SmpRequest, Step
 from controller.subnet.plan import (
-    DiscoveredSubnet,
     Setting,
     SubnetPlan,
     congestion_settings,
@@ -22,7 +14,6 @@ from controller.subnet.plan import (
 )
 from controller.subnet.policy import SubnetPolicy
 from protocols.wire.infiniband.mad import (
-    LARGEST_MTU,
     LIDS_PER_BLOCK,
     LINK_LOCAL_PREFIX,
     NO_PORT,
@@ -35,132 +26,89 @@ from protocols.wire.infiniband.mad import (
 _NO_PORT = bytes([NO_PORT])
 
 
-def bring_up(routing: RoutingPolicy, policy: SubnetPolicy) -> Step[SubnetPlan | None]:
-    """Discovery, LIDs, forwarding tables, then each port to Armed and Active."""
-    nodes = yield from discover()
-    if not nodes:
-        return None
-    plan = plan_subnet(_subnet_of(nodes), routing, policy)
-    for node in nodes:
-        if port := node.ports.get(node.addressed_port):
-            node.ports[node.addressed_port] = _with_lid(port, node.info.guid, plan)
-    yield [
-        _set_port(node.route, number, port, PortState.NO_CHANGE)
-        for node in nodes
-        for number, port in node.ports.items()
-        if number == node.addressed_port
-    ]
-    yield [
-        request
-        for node in nodes
-        if node.is_switch
-        for request in _set_table(node.route, b"", plan.tables[node.info.guid])
-    ]
-    yield [
-        SmpRequest(node.route, *setting)
-        for node in nodes
-        for setting in policy.settings(node.info.guid, node.is_switch, [*filter(None, node.ports)])
-    ]
-    yield [
-        SmpRequest(node.route, *setting)
-        for node in nodes
-        for settings in (group_settings, congestion_settings)
-        for setting in settings(plan, node.info.guid)
-    ]
-    for node in nodes:
-        for number in filter(None, node.ports):
-            node.ports[number] = replace(node.ports[number], high_limit=policy.high_limit)
-    for state in (PortState.ARMED, PortState.ACTIVE):
-        yield [
-            _set_port(node.route, number, port, state)
-            for node in nodes
-            for number, port in node.ports.items()
-            if number
-        ]
-    return plan
-
-
-def _subnet_of(nodes: list[DiscoveredNode]) -> DiscoveredSubnet:
-    subnet = DiscoveredSubnet(next(node.info.guid for node in nodes if not node.route))
-    for node in nodes:
-        guid = node.info.guid
-        (subnet.switches if node.is_switch else subnet.adapters).append(guid)
-        for port, (peer, peer_port) in node.peers.items() if node.is_switch else ():
-            if port in node.ports and node.ports[port].mtu < LARGEST_MTU:
-                subnet.mtus[guid, port] = node.ports[port].mtu
-            if peer.is_switch:
-                subnet.graph.add_link(guid, port, peer.info.guid, peer_port)
-            else:
-                subnet.graph.add_endpoint(peer.info.guid, guid, port)
-    return subnet
-
-
 class Sweeper:
     """Nodes keep their LIDs. A sweep may be abandoned at any step: the next finishes its work."""
 
-    def __init__(self, plan: SubnetPlan, routing: RoutingPolicy) -> None:
-        self._plan = plan
+    def __init__(self, routing: RoutingPolicy, policy: SubnetPolicy) -> None:
         self._routing = routing
-        self._first = plan.routes
-        self._lids = dict(plan.lids)
-        self._tables = dict(plan.tables)  # as the switches are known to have them
+        self._policy = policy
+        self.plan: SubnetPlan | None = None  # once the subnet is up
+        self._first_routes: Routes | None = None
+        self._lids: dict[int, int] = {}
+        self._tables: dict[int, bytes] = {}  # as the switches are known to have them
         self._groups: dict[int, list[Setting] | None] = {}  # since bring-up; None if in doubt
         self._changed: set[int] = set()
 
+    def adopt(self, plan: SubnetPlan) -> None:
+        """The subnet has been brought up as this plan says."""
+        self.plan, self._first_routes = plan, plan.routes
+        self._lids, self._tables = dict(plan.lids), dict(plan.tables)
+
     def sweep(self) -> Step[SubnetPlan | None]:
         """Returns the new plan, if the subnet needed one."""
-        found = Rediscovery(self._plan.subnet, self._changed)
+        before = self.plan
+        found = Discovery(before.subnet if before else None, self._changed)
         yield from found.run()
-        if not self._changed:
+        if not found.routes or (before and not self._changed):
             return None
-        yield self._routing.computing_time
-        for guid in sorted(found.routes.keys() - self._lids.keys()):
-            self._lids[guid] = len(self._lids) + 1
-        before = self._plan.subnet
-        returned = sorted(found.routes.keys() - {*before.switches, *before.adapters})
-        plan = plan_subnet(found.subnet, self._routing, self._plan.policy, self._lids, self._first)
-        for guid in returned:
-            self._tables.pop(guid, None)
-            self._groups[guid] = None
-        yield from self._configure(found, plan, returned)
-
-        # In this order no LFT points at an inactive link, and hosts' ports go Active last.
-        links = found.subnet.graph.far_ports
-        yield from self._write_tables(found, plan, [g for g in returned if g in plan.tables])
-        yield from self._activate(found, [end for end in found.ports if end in links])
-        yield from self._write_tables(found, plan, list(plan.tables))
-        yield from self._activate(found, [end for end in found.ports if end not in links])
-        self._plan = plan
+        if before:
+            yield self._routing.computing_time
+        for guid in found.new_nodes:
+            self._lids.setdefault(guid, len(self._lids) + 1)
+        plan = plan_subnet(
+            found.subnet, self._routing, self._policy, self._lids, self._first_routes
+        )
+        yield from self._reroute(found, before, plan) if before else self._bring_up(found, plan)
         self._changed.clear()
         return plan
 
-    def _configure(self, found: Rediscovery, plan: SubnetPlan, nodes: list[int]) -> Step[None]:
-        requests = []
+    def _bring_up(self, found: Discovery, plan: SubnetPlan) -> Step[None]:
+        """No traffic flows yet, so each kind of setting goes to all the nodes at once."""
+        nodes = found.new_nodes
+        yield [request for guid in nodes for request in _set_lid(found, plan, guid)]
+        yield from self._write_tables(found, plan, [g for g in nodes if g in plan.tables])
+        yield [request for guid in nodes for request in _set_policy(found, plan, guid)]
+        yield [
+            SmpRequest(found.routes[guid], *setting)
+            for guid in nodes
+            for setting in (*group_settings(plan, guid), *congestion_settings(plan, guid))
+        ]
+        yield from self._activate(found, [(g, port) for g in nodes for port in found.ports[g]])
+        self.adopt(plan)
+
+    def _reroute(self, found: Discovery, before: SubnetPlan, plan: SubnetPlan) -> Step[None]:
+        """In this order no LFT points at an inactive link, and hosts' ports go Active last."""
+        nodes, requests = found.new_nodes, []
         for guid in nodes:
-            is_switch = guid in plan.tables
-            ports = [port for node, port in found.ports if node == guid]
-            for port in ports:
-                if port == 0 or not is_switch:
-                    info = found.ports[guid, port] = _with_lid(found.ports[guid, port], guid, plan)
-                    requests.append(_set_port(found.routes[guid], port, info, PortState.NO_CHANGE))
-            settings = [
-                *plan.policy.settings(guid, is_switch, [*filter(None, ports)]),
-                *congestion_settings(plan, guid),
-            ]
-            requests += [SmpRequest(found.routes[guid], *setting) for setting in settings]
+            self._tables.pop(guid, None)
+            self._groups[guid] = None
+            requests += _set_lid(found, plan, guid) + _set_policy(found, plan, guid)
+            route = found.routes[guid]
+            requests += [SmpRequest(route, *each) for each in congestion_settings(plan, guid)]
         yield requests
 
-    def _activate(self, found: Rediscovery, ends: list[End]) -> Step[None]:
+        links = found.subnet.graph.far_ports
+        ends = [(guid, port) for guid, ports in found.ports.items() for port in ports]
+        for switches, ports in (
+            ([guid for guid in nodes if guid in plan.tables], [e for e in ends if e in links]),
+            (list(plan.tables), [end for end in ends if end not in links]),
+        ):
+            yield from self._write_tables(found, plan, switches)
+            if self._policy.adaptive_routing:
+                yield from self._write_groups(found, before, plan, switches)
+            yield from self._activate(found, ports)
+        self.plan = plan
+
+    def _activate(self, found: Discovery, ends: list[End]) -> Step[None]:
+        limit = self._policy.high_limit
         for state in (PortState.ARMED, PortState.ACTIVE):
             yield [
-                _set_port(found.routes[guid], port, found.ports[guid, port], state)
-                for guid, port in ends
-                if found.ports[guid, port].state < state
+                _set_port(found.routes[guid], number, replace(port, state=state, high_limit=limit))
+                for guid, number in ends
+                if (port := found.ports[guid][number]).state < state
             ]
 
-    def _write_tables(
-        self, found: Rediscovery, plan: SubnetPlan, switches: list[int]
-    ) -> Step[None]:
+    def _write_tables(self, found: Discovery, plan: SubnetPlan, switches: list[int]) -> Step[None]:
         size = len(self._lids) + 1
         tables = {guid: plan.tables[guid].ljust(size, _NO_PORT) for guid in switches}
         writes = [
@@ -175,17 +123,15 @@ class Sweeper:
             guid for (guid, _), response in zip(writes, responses, strict=True) if response is None
         }
         self._tables.update((guid, table) for guid, table in tables.items() if guid not in failed)
-        if plan.policy.adaptive_routing:
-            yield from self._write_groups(found, plan, switches)
 
     def _write_groups(
-        self, found: Rediscovery, plan: SubnetPlan, switches: list[int]
+        self, found: Discovery, before: SubnetPlan, plan: SubnetPlan, switches: list[int]
     ) -> Step[None]:
         """One changed adaptive group renumbers the others, so all of that switch's are written."""
         stale = {}
         for guid in switches:
             if guid not in self._groups:
-                self._groups[guid] = list(group_settings(self._plan, guid))
+                self._groups[guid] = list(group_settings(before, guid))
             if (wanted := list(group_settings(plan, guid))) != self._groups[guid]:
                 stale[guid], self._groups[guid] = wanted, None
         writes = [(guid, setting) for guid, wanted in stale.items() for setting in wanted]
@@ -196,13 +142,29 @@ class Sweeper:
         self._groups.update((guid, wanted) for guid, wanted in stale.items() if guid not in failed)
 
 
-def _with_lid(port: PortInfo, guid: int, plan: SubnetPlan) -> PortInfo:
-    lid, manager_lid = plan.lids[guid], plan.manager_lid
-    return replace(port, lid=lid, manager_lid=manager_lid, subnet_prefix=LINK_LOCAL_PREFIX)
+def _set_lid(found: Discovery, plan: SubnetPlan, guid: int) -> list[SmpRequest]:
+    """A switch has one LID, on port 0. `found` keeps it, since every later Set repeats it."""
+    ports, requests = found.ports[guid], []
+    for number in ports:
+        if number == 0 or guid not in plan.tables:
+            ports[number] = replace(
+                ports[number],
+                lid=plan.lids[guid],
+                manager_lid=plan.manager_lid,
+                subnet_prefix=LINK_LOCAL_PREFIX,
+            )
+            unchanged = replace(ports[number], state=PortState.NO_CHANGE)
+            requests.append(_set_port(found.routes[guid], number, unchanged))
+    return requests
 
 
-def _set_port(route: Route, number: int, port: PortInfo, state: PortState) -> SmpRequest:
-    return SmpRequest(route, Attribute.PortInfo, number, replace(port, state=state).pack())
+def _set_policy(found: Discovery, plan: SubnetPlan, guid: int) -> list[SmpRequest]:
+    settings = plan.policy.settings(guid, guid in plan.tables, [*filter(None, found.ports[guid])])
+    return [SmpRequest(found.routes[guid], *setting) for setting in settings]
+
+
+def _set_port(route: Route, number: int, port: PortInfo) -> SmpRequest:
+    return SmpRequest(route, Attribute.PortInfo, number, port.pack())
 
 
 def _set_table(route: Route, old: bytes, new: bytes) -> list[SmpRequest]:
