@@ -12,6 +12,7 @@ from emu.fabric.port import Port
 from emu.fabric.switch import Route, Switch
 from emu.management.adaptive import ATTRIBUTES, AdaptiveTables
 from emu.management.channel import ControlChannel
+from emu.management.datagram import ATTRIBUTE_BYTES, Datagram, MadClass
 from emu.management.path_client import Consult, PathClient
 from emu.management.port_tables import PortTables
 from emu.management.traps import TrapSender
@@ -20,10 +21,10 @@ from protocols.wire.infiniband import mad
 from protocols.wire.infiniband.adaptive_tables import GROUPS_PER_BLOCK
 from protocols.wire.infiniband.administration import PathMessage, PathRecord
 from protocols.wire.infiniband.link import decode_infiniband, encode_local_packet
-from protocols.wire.infiniband.mad import Attribute, Method, PortInfo, PortState, Smp, Status
+from protocols.wire.infiniband.mad import Attribute, Method, PortInfo, PortState, Status
 from protocols.wire.infiniband.port_tables import ENTRIES_PER_BLOCK
 from protocols.wire.infiniband.traps import LinkTrap, read_trap, trap_packet
-from protocols.wire.packet import DEFAULT_PKEY, Packet, RdmaPacket
+from protocols.wire.packet import DEFAULT_PKEY, PERMISSIVE_LID, Packet, RdmaPacket
 from topologies.formats.speeds import nearest_speed
 
 _NO_PORT = bytes([mad.NO_PORT])
@@ -32,6 +33,11 @@ _STATE_AFTER = {PortState.INITIALIZE: PortState.ARMED, PortState.ARMED: PortStat
 
 class _InvalidFieldError(Exception):
     pass
+
+
+def _directed_smp(packet: Packet) -> Datagram | None:
+    datagram = Datagram.from_packet(packet)
+    return datagram if datagram and datagram.kind == MadClass.DIRECTED else None
 
 
 class SubnetAgent(Agent):
@@ -117,8 +123,8 @@ class SubnetAgent(Agent):
         """The subnet manager on this adapter sends an SMP, or its administrator an answer."""
         assert isinstance(output, PacketOut)
         packet = decode_infiniband(output.data)
-        if smp := Smp.from_packet(packet):
-            self._relay_outward(smp, output.port)
+        if smp := _directed_smp(packet):
+            self._follow_path(smp, output.port, from_cable=False)
         elif trap := read_trap(packet):
             self._route_trap(trap)
         elif isinstance(packet, RdmaPacket):
@@ -171,50 +177,43 @@ class SubnetAgent(Agent):
             self._channel.submit(PacketIn(self._device.identity, 1, encode_local_packet(packet)))
 
     def on_packet(self, port: Port, packet: Packet) -> None:
-        if trap := read_trap(packet):
+        if smp := _directed_smp(packet):
+            self._follow_path(smp, port.number if self._switch else 1, from_cable=True)
+        elif trap := read_trap(packet):
             self._route_trap(trap)
-            return
-        smp = Smp.from_packet(packet)
-        if smp is None:
+        else:
             self._on_datagram(packet)
-            return
-        if smp.returning:
-            self._relay_homeward(smp)
-            return
-        entry = port.number if self._switch else 1
-        smp.return_path = smp.return_path[: smp.hop_pointer] + bytes([entry])
-        if self._switch or smp.hop_pointer == smp.hop_count:
-            self._relay_outward(smp, entry)
 
-    def _relay_outward(self, smp: Smp, entry: int) -> None:
-        smp.hop_pointer += 1
-        if smp.hop_pointer <= smp.hop_count:
-            self._send(smp, smp.initial_path[smp.hop_pointer])
-        else:
-            self._relay_homeward(self.answer(smp, entry))
-
-    def _relay_homeward(self, smp: Smp) -> None:
-        smp.hop_pointer -= 1
-        if smp.hop_pointer > 0:
-            self._send(smp, smp.return_path[smp.hop_pointer])
-        else:
+    def _follow_path(self, smp: Datagram, entry: int, *, from_cable: bool) -> None:
+        if not self.relay(smp, entry, from_cable=from_cable):
+            return
+        if smp.is_returning:
             data = encode_local_packet(smp.to_packet())
             self._channel.submit(PacketIn(self._device.identity, 1, data))
+        else:
+            status, data = self.access(smp.attribute, smp.modifier, smp.value, entry)
+            self._follow_path(smp.response(data, status), entry, from_cable=False)
 
-    def _send(self, smp: Smp, number: int) -> None:
-        if number in self._ports:
+    def relay(self, smp: Datagram, entry: int, *, from_cable: bool) -> bool:
+        """Sends a directed-route SMP over its next hop. True if its path ends here instead."""
+        if not smp.can_follow_path(into_adapter=from_cable and not self._switch):
+            return False
+        number = smp.take_hop(entry)
+        if number is not None and number in self._ports:
+            smp.slid = smp.dlid = PERMISSIVE_LID
             self._ports[number].enqueue(Frame(smp.to_packet()))
+        return number is None
 
-    def answer(self, smp: Smp, entry: int) -> Smp:
-        value = smp.data if smp.method == Method.SET else None
+    def access(
+        self, attribute: int, modifier: int, value: bytes | None, entry: int
+    ) -> tuple[Status, bytes]:
+        """A Get, or a Set of `value`. Returns the status, and the attribute as it now is."""
         try:
-            data = self._access(smp.attribute, smp.modifier, value, entry)
+            data = self._access(attribute, modifier, value, entry)
             status = Status.UNSUPPORTED_ATTRIBUTE if data is None else Status.OK
         except _InvalidFieldError:
             data, status = None, Status.INVALID_FIELD
-        return replace(
-            smp, method=Method.GET_RESPONSE, returning=True, status=status, data=data or b""
-        )
+        return status, (data or b"")[:ATTRIBUTE_BYTES].ljust(ATTRIBUTE_BYTES, b"\0")
 
     def _access(
         self, attribute: int, modifier: int, value: bytes | None, entry: int

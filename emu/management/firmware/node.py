@@ -8,24 +8,22 @@ from emu.fabric.device import Agent, Device
 from emu.fabric.frame import Frame
 from emu.fabric.port import Port
 from emu.fabric.switch import Pipeline, Switch
-from emu.management.firmware.datagram import DATA, Datagram, MadClass
+from emu.management.datagram import ATTRIBUTE_BYTES, Datagram, MadClass
 from emu.management.firmware.performance import PerformanceAgent
 from emu.management.subnet import SubnetAgent
 from emu.nic.nic import Nic
 from protocols.wire.infiniband.mad import (
     EXTENDED_SPEEDS,
-    MAX_HOPS,
     Attribute,
     Method,
     NodeInfo,
-    Smp,
     Status,
 )
 from protocols.wire.infiniband.port_tables import pack_pkeys
 from protocols.wire.packet import DEFAULT_PKEY, PERMISSIVE_LID, Packet
 
-ATTRIBUTE_BYTES = 64
 _GUID_INFO = 0x14
+_SM_INFO = 0x20
 _IS_MANAGER = 1 << 1
 _MAPS_SERVICE_LEVELS = 1 << 6
 
@@ -58,16 +56,14 @@ class Attributes:
                 return Status.INVALID_FIELD, b""
         if value is None and (fixed := self._fixed(attribute, modifier)) is not None:
             return Status.OK, fixed.ljust(ATTRIBUTE_BYTES, b"\0")
-        method = Method.GET if value is None else Method.SET
-        query = Smp(method=method, attribute=attribute, modifier=modifier, data=value or b"")
-        answer = self._agent.answer(query, entry)
-        data = bytearray(answer.data.ljust(ATTRIBUTE_BYTES, b"\0"))
-        if answer.status == Status.OK and attribute == Attribute.NodeInfo:
+        status, answer = self._agent.access(attribute, modifier, value, entry)
+        data = bytearray(answer)
+        if status == Status.OK and attribute == Attribute.NodeInfo:
             plate = self.nameplate
             struct.pack_into(">QQQ", data, 4, plate.node_guid, plate.node_guid, plate.port_guid)
-        elif answer.status == Status.OK and attribute == Attribute.PortInfo:
+        elif status == Status.OK and attribute == Attribute.PortInfo:
             self._describe_port(data, modifier)
-        return answer.status, bytes(data)
+        return status, bytes(data)
 
     def _fixed(self, attribute: int, modifier: int) -> bytes | None:
         if attribute == Attribute.NodeDescription:
@@ -83,11 +79,6 @@ class Attributes:
             capabilities = _MAPS_SERVICE_LEVELS | (_IS_MANAGER if self.runs_manager else 0)
             capabilities |= EXTENDED_SPEEDS
             info[20:24], info[50] = capabilities.to_bytes(4), 1  # and room for one GUID
-
-
-SM_INFO = 0x20
-# Places in a directed-route SMP.
-_HOP_POINTER, _HOP_COUNT, _ORIGIN_LID, _INITIAL_PATH, _RETURN_PATH = 6, 7, 32, 128, 192
 
 
 class Firmware(Agent):
@@ -124,8 +115,8 @@ class Firmware(Agent):
         """From this node's own software."""
         is_local = datagram.dlid in (PERMISSIVE_LID, self.lid)
         datagram.slid = PERMISSIVE_LID if datagram.dlid == PERMISSIVE_LID else self.lid
-        if datagram.kind == MadClass.DIRECTED and (is_local or datagram.mad[_HOP_POINTER]):
-            self._follow_path(datagram, 0 if self._switch else 1)
+        if datagram.kind == MadClass.DIRECTED and (is_local or datagram.hop_pointer):
+            self._follow_path(datagram, 0 if self._switch else 1, from_cable=False)
         elif is_local:
             self._accept(datagram, 0 if self._switch else 1)
         else:
@@ -140,8 +131,8 @@ class Firmware(Agent):
                 self._forward(datagram)
         elif datagram.kind != MadClass.DIRECTED:
             self._accept(datagram, entry)
-        elif self._switch or datagram.is_response or _is_last_hop(datagram):
-            self._follow_path(datagram, entry)
+        else:
+            self._follow_path(datagram, entry, from_cable=True)
 
     def _forward(self, datagram: Datagram) -> None:
         lane, device = self._agent.tables.lane_of(0), self._device
@@ -152,59 +143,33 @@ class Firmware(Agent):
         port = (route.only_port if route else None) if self._switch else self._ports[1]
         if port is not None and (datagram.is_smp or port.active):
             device.ledger.sent += not datagram.is_smp
-            port.enqueue(Frame(datagram.to_packet(lane, DEFAULT_PKEY)))
+            port.enqueue(Frame(datagram.to_packet(lane)))
 
-    def _follow_path(self, smp: Datagram, entry: int) -> None:
+    def _follow_path(self, smp: Datagram, entry: int, *, from_cable: bool) -> None:
         """A path may start at a switch that the SMP reached by LID, and so end there too."""
-        mad = smp.mad
-        pointer, hops = mad[_HOP_POINTER], mad[_HOP_COUNT]
-        if hops > MAX_HOPS or pointer > hops + smp.is_response:
+        if not self._agent.relay(smp, entry, from_cable=from_cable):
             return
-        if smp.is_response:
-            pointer = mad[_HOP_POINTER] = max(pointer - 1, 0)
-            origin = smp.number(_ORIGIN_LID, 2)
-            if pointer:
-                self._hop(smp, mad[_RETURN_PATH + pointer])
-            elif origin in (PERMISSIVE_LID, self.lid):
-                self._accept(smp, entry)
-            else:
-                self._forward(Datagram(self.lid, origin, mad))
-            return
-        if pointer:
-            mad[_RETURN_PATH + pointer] = entry
-        mad[_HOP_POINTER] += 1
-        if pointer < hops:
-            self._hop(smp, mad[_INITIAL_PATH + pointer + 1])
+        if smp.is_returning and smp.origin_lid not in (PERMISSIVE_LID, self.lid):
+            self._forward(Datagram(self.lid, smp.origin_lid, smp.mad))
         else:
             self._accept(smp, entry)
 
-    def _hop(self, smp: Datagram, number: int) -> None:
-        if number in self._ports:
-            directed = Datagram(PERMISSIVE_LID, PERMISSIVE_LID, smp.mad)
-            self._ports[number].enqueue(Frame(directed.to_packet(0, DEFAULT_PKEY)))
-
     def _accept(self, datagram: Datagram, entry: int) -> None:
         is_for_manager = datagram.kind == MadClass.ADMINISTRATION or (
-            datagram.is_smp and datagram.attribute == SM_INFO
+            datagram.is_smp and datagram.attribute == _SM_INFO
         )
         if (datagram.is_response or is_for_manager) and self.to_host(self, datagram):
             return
         if datagram.method not in (Method.GET, Method.SET):
             return
         if datagram.is_smp:
-            is_set = datagram.method == Method.SET
-            value = bytes(datagram.mad[DATA : DATA + ATTRIBUTE_BYTES]) if is_set else None
             attribute, modifier = datagram.attribute, datagram.modifier
-            status, data = self.attributes.access(attribute, modifier, value, entry)
+            status, data = self.attributes.access(attribute, modifier, datagram.value, entry)
             self.send(datagram.response(data, status))
         elif datagram.kind == MadClass.PERFORMANCE:
             self.send(self._performance.answer(datagram))
         else:
             self.send(datagram.response(status=Status.UNSUPPORTED_ATTRIBUTE))
-
-
-def _is_last_hop(smp: Datagram) -> bool:
-    return smp.mad[_HOP_POINTER] == smp.mad[_HOP_COUNT]
 
 
 class _PortZero(Pipeline):

@@ -5,7 +5,7 @@ from collections import Counter
 from typing import NamedTuple
 
 from emu.fabric.port import Port
-from emu.management.firmware.datagram import DATA, MAD_BYTES, Datagram
+from emu.management.datagram import DATA, MAD_BYTES, Datagram
 from emu.nic.counters import port_counters
 from protocols.wire.infiniband.mad import Method, Status
 

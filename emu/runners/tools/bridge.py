@@ -10,7 +10,7 @@ from tempfile import TemporaryDirectory
 from emu.fabric.addresses import guid_of
 from emu.fabric.device import Device
 from emu.management.controller_setup import controller_config
-from emu.management.firmware.datagram import Datagram
+from emu.management.datagram import Datagram
 from emu.management.firmware.node import Firmware, Nameplate
 from emu.network import Network
 from emu.runners.tools.installation import find_library, search_path

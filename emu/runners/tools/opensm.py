@@ -9,7 +9,7 @@ from collections.abc import Callable
 from functools import partial
 
 from controller.messages import Attached, Input, PacketIn, PacketOut, Reply
-from emu.management.firmware.datagram import Datagram
+from emu.management.datagram import Datagram
 from emu.management.subnet import SubnetAgent
 from emu.network import Network
 from emu.runners.tools.bridge import POLL_S, Bridge

@@ -7,8 +7,8 @@ from functools import cached_property
 
 from controller.config import ControllerConfig
 from controller.subnet.administrator import Administrator
+from emu.management.datagram import Datagram
 from emu.management.direct_bringup import plan_directly
-from emu.management.firmware.datagram import Datagram
 from emu.management.firmware.node import Firmware
 from emu.network import Network
 from protocols.wire.infiniband.administration import NO_RECORDS, PathRecord

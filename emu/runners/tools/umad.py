@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from itertools import count
 from pathlib import Path
 
-from emu.management.firmware.datagram import MAD_BYTES, Datagram
+from emu.management.datagram import MAD_BYTES, Datagram
 from emu.management.firmware.node import Firmware
 from protocols.wire.infiniband.mad import Attribute
 

@@ -1,20 +1,31 @@
-"""A management datagram of any class, kept as the bytes that a tool wrote."""
+"""A management datagram of any class, kept as the bytes that its sender wrote."""
 
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import Self
 
 from protocols.wire.infiniband.cm import MANAGEMENT_QKEY
-from protocols.wire.infiniband.mad import Method, Status
+from protocols.wire.infiniband.mad import MAX_HOPS, Method, Status
 from protocols.wire.opcodes import MANAGEMENT_QP, UD_SEND_ONLY
-from protocols.wire.packet import INFINIBAND, MANAGEMENT_LANE, Packet, Path, RdmaPacket
+from protocols.wire.packet import (
+    DEFAULT_PKEY,
+    INFINIBAND,
+    MANAGEMENT_LANE,
+    PERMISSIVE_LID,
+    Packet,
+    Path,
+    RdmaPacket,
+)
 
 MAD_BYTES = 256
 DATA = 64  # where an SMP's attribute starts, and a performance MAD's
+ATTRIBUTE_BYTES = 64  # of an SMP
 _RESPONSE = 0x80
 _RETURNING = 0x8000
 _SEGMENTED = 1
 _SEGMENT_HEADER_END = 36
+# Places in a directed-route SMP.
+_HOP_POINTER, _HOP_COUNT, _ORIGIN_LID, _INITIAL_PATH, _RETURN_PATH = 6, 7, 32, 128, 192
 
 
 class MadClass(IntEnum):
@@ -24,7 +35,11 @@ class MadClass(IntEnum):
     DIRECTED = 0x81
 
 
-@dataclass
+_SMP_CLASSES = (MadClass.LID_ROUTED, MadClass.DIRECTED)
+_HOP_BY_HOP = Path(INFINIBAND, PERMISSIVE_LID, PERMISSIVE_LID)
+
+
+@dataclass(slots=True)
 class Datagram:
     slid: int
     dlid: int
@@ -55,7 +70,7 @@ class Datagram:
 
     @property
     def is_smp(self) -> bool:
-        return self.kind in (MadClass.LID_ROUTED, MadClass.DIRECTED)
+        return self.mad[1] in _SMP_CLASSES
 
     @property
     def is_response(self) -> bool:
@@ -72,6 +87,43 @@ class Datagram:
             return min(_SEGMENT_HEADER_END + self.number(32, 4), MAD_BYTES)
         return MAD_BYTES
 
+    @property
+    def value(self) -> bytes | None:
+        """What an SMP sets, or None for a Get."""
+        is_set = self.method == Method.SET
+        return bytes(self.mad[DATA : DATA + ATTRIBUTE_BYTES]) if is_set else None
+
+    @property
+    def is_returning(self) -> bool:
+        return bool(self.mad[4] << 8 & _RETURNING)
+
+    @property
+    def hop_pointer(self) -> int:
+        return self.mad[_HOP_POINTER]
+
+    @property
+    def origin_lid(self) -> int:
+        """Of a directed-route SMP that went by LID to the start of its path."""
+        return self.number(_ORIGIN_LID, 2)
+
+    def can_follow_path(self, *, into_adapter: bool) -> bool:
+        """It must point within its path, and an adapter passes on no request from a cable."""
+        pointer, hops = self.mad[_HOP_POINTER], self.mad[_HOP_COUNT]
+        if self.is_returning:
+            return pointer - 1 <= hops <= MAX_HOPS
+        return pointer <= hops <= MAX_HOPS and (pointer == hops or not into_adapter)
+
+    def take_hop(self, entry: int) -> int | None:
+        """Moves the hop pointer. Returns the port to leave by, or None where the path ends."""
+        mad, pointer = self.mad, self.mad[_HOP_POINTER]
+        if self.is_returning:
+            mad[_HOP_POINTER] = max(pointer - 1, 0)
+            return mad[_RETURN_PATH + pointer - 1] if pointer > 1 else None
+        if pointer:
+            mad[_RETURN_PATH + pointer] = entry
+        mad[_HOP_POINTER] += 1
+        return mad[_INITIAL_PATH + pointer + 1] if pointer < mad[_HOP_COUNT] else None
+
     def response(self, data: bytes = b"", status: int = Status.OK, start: int = DATA) -> "Datagram":
         mad = self.mad.copy()
         mad[3] = Method.GET_RESPONSE if self.method == Method.SET else self.method | _RESPONSE
@@ -79,16 +131,16 @@ class Datagram:
         mad[start : start + len(data)] = data
         return Datagram(self.dlid, self.slid, mad)
 
-    def to_packet(self, lane: int, pkey: int) -> RdmaPacket:
+    def to_packet(self, lane: int = 0, pkey: int = DEFAULT_PKEY) -> RdmaPacket:
         """An SMP takes neither the lane nor the key."""
-        path, lane = (
-            Path(INFINIBAND, self.slid, self.dlid),
-            MANAGEMENT_LANE if self.is_smp else lane,
-        )
-        packet = RdmaPacket(path, lane, UD_SEND_ONLY, self.queue_pair, 0, MAD_BYTES)
-        packet.flags, packet.payload = 0, bytes(self.mad)
-        if not self.is_smp:
+        is_directed = self.slid == self.dlid == PERMISSIVE_LID
+        path = _HOP_BY_HOP if is_directed else Path(INFINIBAND, self.slid, self.dlid)
+        if self.is_smp:
+            packet = RdmaPacket(path, MANAGEMENT_LANE, UD_SEND_ONLY, 0, 0, MAD_BYTES)
+        else:
+            packet = RdmaPacket(path, lane, UD_SEND_ONLY, MANAGEMENT_QP, 0, MAD_BYTES)
             packet.pkey, packet.qkey, packet.src_qp = pkey, MANAGEMENT_QKEY, MANAGEMENT_QP
+        packet.flags, packet.payload = 0, bytes(self.mad)
         return packet
 
     @classmethod
@@ -105,4 +157,5 @@ class Datagram:
             return None
         if packet.dest_qp > MANAGEMENT_QP or len(packet.payload or b"") != MAD_BYTES:
             return None
-        return cls(packet.path.src, packet.dst, bytearray(packet.payload or b""))
+        datagram = cls(packet.path.src, packet.dst, bytearray(packet.payload or b""))
+        return datagram if datagram.queue_pair == packet.dest_qp else None
