@@ -7,7 +7,7 @@ from mypy_extensions import i32, i64
 from emu.engine.events import Event
 from emu.engine.prefetch import prefetch, prefetch_large, prefetch_medium, prefetch_small
 from emu.fabric.timing import LinkTiming
-from protocols.wire.codec import encode
+from protocols.wire.codec import encode, encode_start
 from protocols.wire.packet import TRANSPORT, Packet, RdmaPacket
 
 if TYPE_CHECKING:
@@ -53,6 +53,7 @@ class Frame(Event):
         self.data: bytes | None = None  # only on a captured or live link
         self.timing: LinkTiming | None = None  # as it was sent; only behind a TimingStamp
         self._encoded_marks: i32 = _NOT_ENCODED
+        self.is_cut = False  # `data` is only its start
         self.is_injected = False  # by a fault: its sender's tap and counters do not see it
 
     def load(self, packet: Packet) -> None:
@@ -64,15 +65,17 @@ class Frame(Event):
         self.dst = packet.dst
         self.entropy = packet.entropy
 
-    def encode(self) -> bytes:
+    def encode(self, needed: i64) -> bytes:
         """Makes `data`, unless an earlier hop did and no switch has marked the packet since."""
         packet, data = self.packet, self.data
         marks: i32 = _NOT_ENCODED
         if isinstance(packet, RdmaPacket):
             marks = i32(packet.congestion_flags | packet.ecn)
-        if data is None or marks == _NOT_ENCODED or marks != self._encoded_marks:
-            data = self.data = encode(packet)
-            self._encoded_marks = marks
+        is_current = marks != _NOT_ENCODED and marks == self._encoded_marks
+        if data is None or not is_current or (self.is_cut and len(data) < needed):
+            start = encode_start(packet, needed)
+            data = self.data = encode(packet) if start is None else start
+            self._encoded_marks, self.is_cut = marks, start is not None
         return data
 
     def prefetch(self, ahead_id: i64) -> None:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, ClassVar, Final
 from mypy_extensions import i64, mypyc_attr
 
 from emu.fabric.frame import Frame
-from protocols.wire.codec import encode
+from protocols.wire.codec import WHOLE, encode
 from protocols.wire.packet import Packet
 
 if TYPE_CHECKING:
@@ -92,19 +92,27 @@ class Tap(Hook):
     def attach(self, port: "Port") -> None:
         assert port.peer is not None
         port.add_hook(self)
-        port.peer.add_hook(_ENCODER)
+        port.peer.add_hook(_Encoder(self))
 
-    def record(self, first_bit: int, data: bytes, outbound: bool) -> None:
+    def needed_bytes(self) -> i64:
+        """From the start of each frame. It may never grow, since frames are on their way."""
+        return WHOLE
+
+    def record(self, first_bit: int, data: bytes, length: int, outbound: bool) -> None:
+        """`length` is the frame's own, of which `data` may be only the start."""
         raise NotImplementedError
 
     def on_transmit(self, port: "Port", frame: Frame) -> bool:
         if not frame.is_injected:
-            self.record(port.engine.now, frame.encode(), True)
+            data = frame.encode(self.needed_bytes())
+            self.record(port.engine.now, data, frame.size if frame.is_cut else len(data), True)
         return True
 
     def on_receive(self, port: "Port", frame: Frame) -> bool:
-        if frame.data is not None and frame.timing is not None:
-            self.record(port.engine.now - frame.timing.reception(frame.size), frame.data, False)
+        data, timing = frame.data, frame.timing
+        if data is not None and timing is not None:
+            first_bit = port.engine.now - timing.reception(frame.size)
+            self.record(first_bit, data, frame.size if frame.is_cut else len(data), False)
         return True
 
 
@@ -113,7 +121,7 @@ def capture(port: "Port", frame: Packet | bytes, outbound: bool) -> None:
     for hook in port.hooks():
         if isinstance(hook, Tap):
             data = frame if isinstance(frame, bytes) else encode(frame)
-            hook.record(port.engine.now, data, outbound)
+            hook.record(port.engine.now, data, len(data), outbound)
 
 
 class TimingStamp(Hook):
@@ -129,14 +137,16 @@ class TimingStamp(Hook):
 class _Encoder(TimingStamp):
     """Also makes the frame's bytes, for the tap at the far end."""
 
+    def __init__(self, tap: Tap) -> None:
+        self._tap = tap
+
     def on_transmit(self, port: "Port", frame: Frame) -> bool:
         frame.timing = port.timing
-        frame.encode()
+        frame.encode(self._tap.needed_bytes())
         return True
 
 
 TIMING_STAMP: Final = TimingStamp()
-_ENCODER: Final = _Encoder()
 
 
 @mypyc_attr(allow_interpreted_subclasses=True)
@@ -149,7 +159,7 @@ class Carrier(Hook):
         raise NotImplementedError
 
     def on_transmit(self, port: "Port", frame: Frame) -> bool:
-        frame.encode()
+        frame.encode(WHOLE)
         frame.time = port.engine.now + port.timing.of_size(frame.size).arrival.delay
         self.carry(port, frame)
         return True

@@ -37,7 +37,7 @@ class _Recording(Tap):
     def __init__(self, sent: list[tuple[int, bytes]]) -> None:
         self._sent = sent
 
-    def record(self, first_bit: int, data: bytes, outbound: bool) -> None:
+    def record(self, first_bit: int, data: bytes, length: int, outbound: bool) -> None:
         if outbound:
             self._sent.append((first_bit, data))
 

@@ -124,5 +124,6 @@ class Wire:
         blocks = [pcapng.section_header(), interface]
         for time, frame, is_ours in sorted(self._frames, key=lambda each: each[0]):
             time_ns = max(0, time - self._start) // NANOSECOND
-            blocks.append(pcapng.packet_block(0, time_ns, frame, len(frame), not is_ours))
+            alike = pcapng.PacketBlocks(len(frame), len(frame), infiniband=False)
+            blocks.append(alike.make(0, time_ns, frame, not is_ours))
         return b"".join(blocks)

@@ -162,3 +162,15 @@ def test_a_large_run_keeps_headers_and_says_so(fabric, tmp_path, monkeypatch):
     lengths = tshark_numbers(path, "infiniband.bth.opcode == 7", "frame.cap_len", "frame.len")
     assert lengths == [(128, 4122 if fabric == "infiniband" else 4154)] * 8
     assert tshark_rows(path, "_ws.malformed", "frame.number") == []
+
+
+@pytest.mark.parametrize("fabric", WIRES)
+def test_a_cut_frame_is_the_start_of_the_whole_one(fabric, tmp_path):
+    """Cut frames are made without their CRCs, at each hop that has marked them."""
+    for snap_length in (0, 400):
+        settings, out = {"run.snap_length": snap_length}, tmp_path / str(snap_length)
+        rdmalab.run(everything(), fabric=fabric, capture="all", settings=settings, out=out)
+    for node in ("h0", "leaf0"):
+        whole, cut = (records(tmp_path / each, node) for each in ("0", "400"))
+        assert max(len(each.data) for each in whole) > 1000
+        assert [each.data[:400] for each in whole] == [each.data for each in cut]

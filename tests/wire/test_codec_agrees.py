@@ -14,7 +14,7 @@ from scapy.layers.l2 import Dot1Q, Ether
 from protocols.layers.extended import OPCODE_NAMES, headers_of
 from protocols.wire import opcodes
 from protocols.wire import packet as wire
-from protocols.wire.codec import decode, encode
+from protocols.wire.codec import decode, encode, encode_start
 from protocols.wire.infiniband import mad
 from protocols.wire.payload import bulk_payload
 from rdmalab import layers
@@ -149,6 +149,8 @@ def assert_agrees(packet, headers, payload):
     expected = bytes(crafted / payload).ljust(0 if infiniband else SHORTEST_FRAME, b"\0")
     assert encode(packet) == expected
     assert packet.size == len(expected)
+    start = encode_start(packet, 4)
+    assert len(bytes(payload)) <= 4 if start is None else expected.startswith(start)
 
     decoded = decode(expected, infiniband)
     sent = [*COMMON, *(name for header in headers for name in ATTRIBUTES[header].values())]

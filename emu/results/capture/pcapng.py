@@ -3,6 +3,8 @@
 import struct
 from typing import Final
 
+from mypy_extensions import i64
+
 from protocols.wire.packet import CREDIT_PACKET_BYTES
 
 _SECTION: Final = 0x0A0D0D0A
@@ -26,13 +28,10 @@ _ERF_INFINIBAND_LINK: Final = 25
 _ERF_VARYING_LENGTH: Final = 0x04
 _ERF_HEADER_BYTES: Final = 16
 # Wireshark 4.0 reads a flow control packet as an LRH and a GRH first, and calls less malformed.
-_ERF_LINK_RECORD_BYTES: Final = 48
+_ERF_LINK_BYTES: Final = 48
 
-_pack_head: Final = struct.Struct("<7I").pack
-_pack_tail: Final = struct.Struct("<HHIII").pack
 _HEAD_AND_TAIL_BYTES: Final = 44
-_ZEROS: Final = [bytes(count) for count in range(8)]
-_ERF_FIELDS: Final = struct.Struct(">BBHHH")
+_NS_PER_SECOND: Final = 1_000_000_000
 
 
 def section_header() -> bytes:
@@ -50,48 +49,51 @@ def interface_description(name: str, description: str, infiniband: bool) -> byte
     return _block(_INTERFACE, body + _options(options))
 
 
-def packet_block(interface: int, time_ns: int, data: bytes, length: int, outbound: bool) -> bytes:
-    """`length` is the frame's own, of which `data` may be only the start."""
-    return _packet_block(interface, time_ns, b"", data, 0, length, outbound)
+class PacketBlocks:
+    """Makes the blocks of frames of one length. All that they share is packed beforehand."""
 
+    def __init__(self, length: int, kept: int, infiniband: bool) -> None:
+        """Each holds the first `kept` bytes of its frame."""
+        self._infiniband = infiniband
+        self._erf_fields = b""
+        held, layout = kept, f"{kept}s"
+        if infiniband:
+            kind = _ERF_INFINIBAND
+            if length == CREDIT_PACKET_BYTES:
+                kind, length, kept = _ERF_INFINIBAND_LINK, _ERF_LINK_BYTES, _ERF_LINK_BYTES
+            padded = length + 7 & ~7
+            kept = kept & ~7 if kept < length else padded
+            held, layout = _ERF_HEADER_BYTES + kept, f"II8s{kept}s"
+            self._erf_fields = struct.pack(">BBHHH", kind, _ERF_VARYING_LENGTH, held, 0, length)
+            length = _ERF_HEADER_BYTES + padded
+        padding = -held & 3
+        total = _HEAD_AND_TAIL_BYTES + held + padding
+        self._head = struct.pack("<II", _ENHANCED_PACKET, total)
+        self._lengths = struct.pack("<II", held, length)
+        self._inbound = struct.pack("<HHIII", _OPTION_FLAGS, 4, _INBOUND, 0, total)
+        self._outbound = struct.pack("<HHIII", _OPTION_FLAGS, 4, _OUTBOUND, 0, total)
+        # This cuts a frame to its room, or fills the room with zeros.
+        self._pack = struct.Struct(f"<8sIII8s{layout}{padding}x16s").pack
 
-def _packet_block(
-    interface: int,
-    time_ns: int,
-    header: bytes,
-    data: bytes,
-    zeros: int,
-    length: int,
-    outbound: bool,
-) -> bytes:
-    """The record is in three parts, so that a frame is copied only once."""
-    held = len(header) + len(data) + zeros
-    padding = -held & 3
-    total = _HEAD_AND_TAIL_BYTES + held + padding
-    head = _pack_head(
-        _ENHANCED_PACKET, total, interface, time_ns >> 32, time_ns & 0xFFFFFFFF, held, length
-    )
-    tail = _pack_tail(_OPTION_FLAGS, 4, _OUTBOUND if outbound else _INBOUND, 0, total)
-    return b"".join([head, header, data, _ZEROS[zeros + padding], tail])
-
-
-def erf_block(interface: int, time_ns: int, data: bytes, length: int, outbound: bool) -> bytes:
-    seconds, nanoseconds = divmod(time_ns, 1_000_000_000)
-    # Rounded up, so that readers who truncate and readers who round get the same nanosecond.
-    timestamp = seconds << 32 | -(-(nanoseconds << 32) // 1_000_000_000)
-    kind = _ERF_INFINIBAND
-    if length == CREDIT_PACKET_BYTES:
-        kind, length = _ERF_INFINIBAND_LINK, _ERF_LINK_RECORD_BYTES
-        data = data.ljust(length, b"\0")
-    zeros = -length & 7
-    whole = _ERF_HEADER_BYTES + length + zeros
-    if len(data) < length:
-        data, zeros = data[: len(data) & ~7], 0
-    held = _ERF_HEADER_BYTES + len(data) + zeros
-    header = timestamp.to_bytes(8, "little") + _ERF_FIELDS.pack(
-        kind, _ERF_VARYING_LENGTH, held, 0, length
-    )
-    return _packet_block(interface, time_ns, header, data, zeros, whole, outbound)
+    def make(self, interface: i64, time_ns: i64, data: bytes, outbound: bool) -> bytes:
+        high, low = time_ns >> 32, time_ns & 0xFFFFFFFF
+        tail = self._outbound if outbound else self._inbound
+        if not self._infiniband:
+            return self._pack(self._head, interface, high, low, self._lengths, data, tail)
+        # Rounded up, so that readers who truncate and readers who round get the same nanosecond.
+        fraction = ((time_ns % _NS_PER_SECOND << 32) + _NS_PER_SECOND - 1) // _NS_PER_SECOND
+        return self._pack(
+            self._head,
+            interface,
+            high,
+            low,
+            self._lengths,
+            fraction,
+            time_ns // _NS_PER_SECOND,
+            self._erf_fields,
+            data,
+            tail,
+        )
 
 
 def _block(kind: int, body: bytes) -> bytes:

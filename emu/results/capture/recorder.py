@@ -1,15 +1,17 @@
 """Writes one capture file for each watched node, in order of time."""
 
-from bisect import bisect_left
-from operator import itemgetter
+from bisect import bisect_left, bisect_right
 from pathlib import Path
 from typing import Final
+
+from mypy_extensions import i64
 
 from emu.engine.events import Engine
 from emu.fabric.hooks import Tap
 from emu.fabric.port import Port
 from emu.results.capture import pcapng
 from protocols.clock import NANOSECOND, NEVER
+from protocols.wire.codec import WHOLE
 
 HEADERS_ONLY_BYTES: Final = 128
 # Small batches stay in the cache, but each costs an opening of every file.
@@ -17,32 +19,48 @@ _FLUSH_BYTES_A_FILE: Final = 64 * 2**10
 _MOST_FLUSH_BYTES: Final = 16 * 2**20
 # SMPs and other control frames are few and small, so they are never cut.
 _ALWAYS_WHOLE_BYTES: Final = 290
-_FIRST_BIT: Final = itemgetter(0)
 
 
 class _NodeFile:
     def __init__(self, path: Path) -> None:
-        self.path = path
-        self.pending: list[tuple[int, bytes]] = []
+        self._path = str(path)
+        # What has yet to be written, in order of time.
+        self._times: list[int] = []
+        self._blocks: list[bytes] = []
+
+    def add(self, time: int, block: bytes) -> None:
+        times = self._times
+        if not times or times[-1] <= time:
+            times.append(time)
+            self._blocks.append(block)
+        else:
+            place = bisect_right(times, time)
+            times.insert(place, time)
+            self._blocks.insert(place, block)
 
     def write_before(self, time: int) -> None:
-        self.pending.sort(key=_FIRST_BIT)
-        count = bisect_left(self.pending, time, key=_FIRST_BIT)
-        if count:
+        if count := bisect_left(self._times, time):
             # Opened for each batch, since a fabric may have more nodes than a process has files.
-            with self.path.open("ab") as file:
-                file.write(b"".join([block for _, block in self.pending[:count]]))
-            del self.pending[:count]
+            with open(self._path, "ab") as file:  # noqa: PTH123
+                file.write(b"".join(self._blocks[:count]))
+            del self._times[:count], self._blocks[:count]
 
 
 class _PortTap(Tap):
-    def __init__(self, recorder: "Recorder", file: _NodeFile, interface: int) -> None:
+    def __init__(self, recorder: "Recorder", file: _NodeFile, interface: i64) -> None:
         self._recorder = recorder
         self._file = file
         self._interface = interface
 
-    def record(self, first_bit: int, data: bytes, outbound: bool) -> None:
-        self._recorder.record(self._file, self._interface, first_bit, data, outbound)
+    def needed_bytes(self) -> i64:
+        snap_length = self._recorder.snap_length
+        return i64(WHOLE) if snap_length is None else max(snap_length, _ALWAYS_WHOLE_BYTES)
+
+    def record(self, first_bit: int, data: bytes, length: int, outbound: bool) -> None:
+        blocks = self._recorder.blocks_for(length)
+        block = blocks.make(self._interface, first_bit // NANOSECOND, data, outbound)
+        self._file.add(first_bit, block)
+        self._recorder.count(len(block))
 
 
 class Recorder:
@@ -65,6 +83,7 @@ class Recorder:
         self._lag = lag
         self._budget_bytes = budget_bytes
         self._files: list[_NodeFile] = []
+        self._blocks: dict[int, pcapng.PacketBlocks] = {}  # by the length of the frame
         self._unflushed_bytes = 0
         self._flush_bytes = 0
         self._total_bytes = 0
@@ -83,19 +102,16 @@ class Recorder:
             )
         path.write_bytes(header)
 
-    def record(
-        self, file: _NodeFile, interface: int, first_bit: int, data: bytes, outbound: bool
-    ) -> None:
-        length = len(data)
-        if self.snap_length is not None and length > _ALWAYS_WHOLE_BYTES:
-            data = data[: self.snap_length]
-        time_ns = first_bit // NANOSECOND
-        if self._infiniband:
-            block = pcapng.erf_block(interface, time_ns, data, length, outbound)
-        else:
-            block = pcapng.packet_block(interface, time_ns, data, length, outbound)
-        file.pending.append((first_bit, block))
-        self._unflushed_bytes += len(block)
+    def blocks_for(self, length: int) -> pcapng.PacketBlocks:
+        if (blocks := self._blocks.get(length)) is None:
+            kept = length
+            if self.snap_length is not None and length > _ALWAYS_WHOLE_BYTES:
+                kept = min(length, self.snap_length)
+            blocks = self._blocks[length] = pcapng.PacketBlocks(length, kept, self._infiniband)
+        return blocks
+
+    def count(self, block_bytes: int) -> None:
+        self._unflushed_bytes += block_bytes
         if self._unflushed_bytes >= self._flush_bytes:
             self._flush(self._engine.now - self._lag)
 
@@ -107,7 +123,8 @@ class Recorder:
         self._total_bytes += self._unflushed_bytes
         self._unflushed_bytes = 0
         if self._budget_bytes is not None and self._total_bytes > self._budget_bytes:
-            self.snap_length = HEADERS_ONLY_BYTES
+            self.snap_length, self._budget_bytes = HEADERS_ONLY_BYTES, None
+            self._blocks.clear()
 
     def _write_before(self, time: int) -> None:
         for file in self._files:

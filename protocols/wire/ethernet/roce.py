@@ -22,7 +22,9 @@ from protocols.wire.infiniband.transport_headers import (
     decode_transport,
     encode_transport,
 )
+from protocols.wire.opcodes import EXTENDED_HEADER_BYTES
 from protocols.wire.packet import (
+    BTH_BYTES,
     ETHERNET_HEADER_BYTES,
     ICRC_BYTES,
     IPV4_BYTES,
@@ -62,15 +64,22 @@ class _ReceivedPath(Path):
 
 
 def encode_roce_packet(packet: RdmaPacket) -> bytes:
-    path = packet.path
-    transport = encode_transport(packet)
-    cache = path.header_cache
-    if cache is None or cache.length != len(transport) or cache.variant != packet.ecn:
-        cache = path.header_cache = _header_cache(path, len(transport), packet.ecn)
+    cache, transport = roce_headers(packet), encode_transport(packet)
     data = b"".join([cache.data, transport, finish_invariant_crc(cache.crc, transport)])
     if len(data) < MIN_ETHERNET_BYTES:
         data = data.ljust(MIN_ETHERNET_BYTES, b"\0")
     return data if packet.telemetry is None else data + encode_trailer(packet.telemetry)
+
+
+def roce_headers(packet: RdmaPacket) -> HeaderCache:
+    """Those before the BTH."""
+    path = packet.path
+    extended: i64 = EXTENDED_HEADER_BYTES[packet.opcode]
+    length = BTH_BYTES + extended + (packet.payload_length + 3 & ~3)
+    cache = path.header_cache
+    if cache is None or cache.length != length or cache.variant != packet.ecn:
+        cache = path.header_cache = _header_cache(path, length, packet.ecn)
+    return cache
 
 
 def _header_cache(path: Path, length: i64, ecn: i64) -> HeaderCache:

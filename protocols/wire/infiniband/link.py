@@ -3,7 +3,15 @@
 import struct
 from typing import Final
 
-from protocols.wire.crc import begin_invariant_crc, finish_invariant_crc, invariant_crc, link_crc
+from mypy_extensions import i64
+
+from protocols.wire.crc import (
+    begin_invariant_crc,
+    finish_invariant_crc,
+    invariant_crc,
+    link_crc,
+    link_crc_of_word,
+)
 from protocols.wire.infiniband.transport_headers import (
     decode_transport,
     encode_transport,
@@ -30,6 +38,12 @@ _COUNT_MASK: Final = 0xFFF
 
 
 def encode_local_packet(packet: RdmaPacket) -> bytes:
+    cache, transport = local_header(packet), encode_transport(packet)
+    data = b"".join([cache.data, transport, finish_invariant_crc(cache.crc, transport)])
+    return data + link_crc(data)
+
+
+def local_header(packet: RdmaPacket) -> HeaderCache:
     path = packet.path
     cache = path.header_cache
     if cache is None or cache.length != packet.size or cache.variant != packet.lane:
@@ -42,17 +56,13 @@ def encode_local_packet(packet: RdmaPacket) -> bytes:
         )
         begun = begin_invariant_crc(INFINIBAND, lrh)
         cache = path.header_cache = HeaderCache(packet.size, packet.lane, lrh, begun)
-    transport = encode_transport(packet)
-    data = b"".join([cache.data, transport, finish_invariant_crc(cache.crc, transport)])
-    return data + link_crc(data)
+    return cache
 
 
 def encode_credit_packet(packet: CreditPacket) -> bytes:
-    operation = 1 if packet.initial else 0
-    data = _CREDITS.pack(
-        operation << 12 | packet.blocks_sent, packet.lane << 12 | packet.credit_limit
-    )
-    return data + link_crc(data)
+    operation: i64 = 1 if packet.initial else 0
+    word = operation << 28 | packet.blocks_sent << 16 | packet.lane << 12 | packet.credit_limit
+    return int(word << 16 | link_crc_of_word(word)).to_bytes(CREDIT_PACKET_BYTES, "big")
 
 
 def decode_infiniband(data: bytes) -> Packet:

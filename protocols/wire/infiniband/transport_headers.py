@@ -29,6 +29,13 @@ _LOW_24_BITS: Final = 0xFFFFFF
 
 
 def encode_transport(packet: RdmaPacket) -> bytes:
+    data, pad = encode_transport_headers(packet), -packet.payload_length & 3
+    if packet.payload_length:
+        data += payload_of(packet)
+    return data + bytes(pad) if pad else data
+
+
+def encode_transport_headers(packet: RdmaPacket) -> bytes:
     pad = -packet.payload_length & 3
     data = _BTH.pack(
         packet.opcode,
@@ -52,9 +59,7 @@ def encode_transport(packet: RdmaPacket) -> bytes:
         data += _WORD.pack(packet.immediate)
     if headers & opcodes.IETH:
         data += _WORD.pack(packet.rkey)
-    if packet.payload_length:
-        data += payload_of(packet)
-    return data + bytes(pad) if pad else data
+    return data
 
 
 def decode_transport(path: Path, lane: i64, data: bytes) -> RdmaPacket:
