@@ -17,6 +17,11 @@ GRH_BYTES = 40
 
 RC, UC, UD = 2, 3, 4
 SERVICES = {RC: "rc", UC: "uc", UD: "ud"}
+_OTHER_SERVICES = {
+    8: "a raw packet queue pair",
+    **dict.fromkeys((9, 10), "an XRC queue pair"),
+    0xFF: "a vendor's own type of queue pair, such as DC or SRD",
+}
 LOCAL_WRITE, REMOTE_WRITE, REMOTE_READ, REMOTE_ATOMIC, ZERO_BASED, ON_DEMAND = 1, 2, 4, 8, 32, 64
 FENCE, SIGNALED, SOLICITED, INLINE = 1, 2, 4, 8
 WITH_GRH, WITH_IMMEDIATE = 1, 2
@@ -91,6 +96,11 @@ class Refusal(OSError):
 class Unsupported(OSError):
     def __init__(self, what: str) -> None:
         super().__init__(errno.EOPNOTSUPP, what)
+
+
+def check_service(qp_type: int) -> None:
+    if qp_type not in SERVICES:
+        raise Unsupported(_OTHER_SERVICES.get(qp_type, f"a queue pair of type {qp_type}"))
 
 
 def _fields(*groups: tuple[Any, str]) -> list[tuple[str, Any]]:

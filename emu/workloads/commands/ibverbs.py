@@ -229,8 +229,7 @@ class IbVerbs:
 
     def ibv_create_qp(self, thread: Thread, handle: int, pd: int, address: int) -> int:
         init = abi.read(abi.QpInitAttr, self._memory, address)
-        if init.qp_type not in abi.SERVICES:
-            raise abi.Unsupported("a queue pair that is not RC, UC or UD")
+        abi.check_service(init.qp_type)
         cqs = self._find(Cq, init.send_cq), self._find(Cq, init.recv_cq)
         srq = self._find(Srq, init.srq) if init.srq else None
         qp = self._add(handle, Qp(self._find(Pd, pd), handle, init, cqs, srq))

@@ -247,8 +247,7 @@ class Ucma:
 
     def _create(self, channel: Channel, uid: int, space: int, service: int) -> bytes:
         service = {cm.TCP_SPACE: abi.RC, cm.UDP_SPACE: abi.UD}.get(space, service)
-        if service not in _TRANSPORTS:
-            raise Unsupported("a queue pair that is not RC, UC or UD")
+        abi.check_service(service)
         return struct.pack("I", self._new_id(channel, uid, space, service).number)
 
     def _destroy(self, subject: Id) -> bytes:

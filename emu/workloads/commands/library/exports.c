@@ -31,6 +31,7 @@ MINUS_ONE(ibv_export_buf_dmabuf_fd) POINTER(ibv_import_device) POINTER(ibv_impor
 POINTER(ibv_import_mr) POINTER(ibv_import_dm) POINTER(ibv_unimport_pd) POINTER(ibv_unimport_mr)
 POINTER(ibv_unimport_dm) POINTER(ibv_reg_dmabuf_mr) POINTER(ibv_reg_mr_ex) POINTER(ibv_alloc_dmah)
 POINTER(ibv_create_comp_cntr) POINTER(ibv_register_driver)
+MINUS_ONE(rdma_join_multicast) MINUS_ONE(rdma_join_multicast_ex)
 
 #define PMI(name) DEFINE(name, CALL(a, b, c, d, e) < 0 ? -1 : 0)
 
@@ -85,8 +86,8 @@ CM(rdma_create_srq) CM(rdma_create_srq_ex) CM(rdma_destroy_ep) CM(rdma_destroy_e
 CM(rdma_destroy_id) CM(rdma_destroy_qp) CM(rdma_destroy_srq) CM(rdma_disconnect) CM(rdma_establish)
 CM(rdma_event_str) CM(rdma_free_devices) CM(rdma_freeaddrinfo) CM(rdma_get_cm_event)
 CM(rdma_get_devices) CM(rdma_get_dst_port) CM(rdma_get_remote_ece) CM(rdma_get_request)
-CM(rdma_get_src_port) CM(rdma_getaddrinfo) CM(rdma_init_qp_attr) CM(rdma_join_multicast)
-CM(rdma_join_multicast_ex) CM(rdma_leave_multicast) CM(rdma_listen) CM(rdma_migrate_id)
+CM(rdma_get_src_port) CM(rdma_getaddrinfo) CM(rdma_init_qp_attr)
+CM(rdma_leave_multicast) CM(rdma_listen) CM(rdma_migrate_id)
 CM(rdma_notify) CM(rdma_reject) CM(rdma_reject_ece) CM(rdma_resolve_addr) CM(rdma_resolve_route)
 CM(rdma_set_local_ece) CM(rdma_set_option) CM(raccept) CM(rbind) CM(rclose) CM(rconnect) CM(rfcntl)
 CM(rgetpeername) CM(rgetsockname) CM(rgetsockopt) CM(riomap) CM(riounmap) CM(riowrite) CM(rlisten)
