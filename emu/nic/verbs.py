@@ -177,9 +177,10 @@ class VerbsQp:
         self.attributes = replace(self.attributes, **changes)
         self._device.provider.renew_sender(self._driver, self.attributes)
 
-    def modify_receiver(self, qkey: int, rnr_timer_code: int) -> None:
+    def modify_receiver(self, qkey: int, rnr_timer_code: int, max_peer_reads: int) -> None:
         if (context := self._driver.queue_pair.context) is not None:
             context.qkey, context.rnr_timer_code = qkey, rnr_timer_code
+            context.max_peer_reads = max_peer_reads
 
     def modify_to_reset(self) -> None:
         """Outstanding work is flushed, and it is in INIT again."""

@@ -22,7 +22,7 @@ from emu.workloads.commands.queues import (
     rounded_up,
 )
 from protocols.clock import NEVER
-from protocols.transport import memory, work
+from protocols.transport import work
 from protocols.transport.infiniband import states
 from protocols.transport.infiniband.context import timeout_of
 from protocols.transport.work import Datagram, WorkRequest
@@ -170,12 +170,10 @@ class Qp(Resource):
         if new != State.RESET:
             self._state, self._attributes = new, attributes
         self._domain.allowed = remote_access(attributes.qp_access_flags)
-        if not attributes.max_dest_rd_atomic:
-            self._domain.allowed &= memory.REMOTE_WRITE
-        self._adapter.read_depths[self._adapter.nic.address, self.number] = (
-            attributes.max_dest_rd_atomic
-        )
-        self._qp.modify_receiver(attributes.qkey, attributes.min_rnr_timer)
+        depth = attributes.max_dest_rd_atomic
+        if new in (State.RTR, State.RTS):
+            self._adapter.read_depths[self._adapter.nic.address, self.number] = depth
+        self._qp.modify_receiver(attributes.qkey, attributes.min_rnr_timer, depth)
 
     def _check(self, attributes: abi.QpAttr, state: State) -> None:
         check_port(attributes.port_num)
@@ -281,14 +279,14 @@ class Qp(Resource):
         self._fail_if_due()
 
     def _check_read_depth(self) -> None:
-        """Whether a real responder refuses the excess depends on its design, and on timing."""
+        """The peer refuses the excess only if it still holds the others, so a run may be lucky."""
         own, peer = self._attributes, self._qp.peer
         depth = peer and self._adapter.read_depths.get((peer.link, own.dest_qp_num))
-        if not depth or depth >= own.max_rd_atomic:
+        if depth is None or depth >= max(own.max_rd_atomic, 1):
             return
         hazard = (
             "had more READs and atomics outstanding than its peer's max_dest_rd_atomic, "
-            f"{depth}; a real NIC may answer with a remote invalid request"
+            f"{depth}; one that finds the peer full gets a remote invalid request"
         )
         hazards = self._command.hazards
         if hazard not in hazards and sum(each.awaits_response() for each in self._sends) > depth:

@@ -95,6 +95,7 @@ OUT_OF_ORDER: Final = "out-of-order"
 
 ENDLESS_RNR_RETRY: Final = 7
 NO_WINDOW: Final = PSN_HALF_RANGE
+ANY_READS: Final = PSN_HALF_RANGE
 
 
 def unwrap_psn(psn: i64, near: i64) -> i64:
@@ -142,6 +143,7 @@ class Context:
         self.rnr_retry = rnr_retry
         self.rnr_timer_code = rnr_timer_code  # the wait that this side asks of its peer
         self.max_reads = max_reads  # and atomics
+        self.max_peer_reads: i64 = ANY_READS  # that the responder has room for at once
         self.dma = dma or Dma()
         self.ecn = ecn
         self.qkey = qkey  # UD only

@@ -100,6 +100,16 @@ def test_no_more_reads_are_outstanding_than_agreed():
     assert [packet.psn for packet in pair.requests] == [100, 101]
 
 
+@pytest.mark.parametrize("recovery", ["go-back-n", "selective-repeat", "out-of-order"])
+@pytest.mark.parametrize("room", [0, 2])
+def test_a_read_that_finds_no_room_is_an_invalid_request(room, recovery):
+    pair = Pair(recovery=recovery)
+    pair.far.context.max_peer_reads = room
+    done = pair.run(*(request(READ, 2048) for _ in range(room + 2)))
+    assert [each.error for each in done] == [None] * room + ["remote invalid request", "flushed"]
+    assert (pair.responses[-1].psn, pair.responses[-1].syndrome) == (100 + 8 * room, 0x61)
+
+
 def test_loss_across_the_psn_wrap():
     pair = Pair(first_psn=0xFFFFFE, lose=lose_once((op.WRITE_MIDDLE, 0xFFFFFF)))
     pair.run(request(WRITE, 4 * 256))

@@ -103,6 +103,7 @@ def test_exactly_once_and_in_order_or_a_proper_error(
         reorder_timeout=10 * STEP,  # shorter than some delays
         rnr_timer_code=3,
     )
+    pair.far.context.max_peer_reads = 3  # no repeat or delay may make it seem full
     requests = [random_request(dice) for _ in range(count)]
     base = request(READ, 0).address
     history, originals, received = execute(requests, base)

@@ -42,10 +42,10 @@ def test_a_port_tells_of_its_link(verbs, fabric):
     complete(star(fault=[cut]), {"h1": f"{verbs} port_events"}, fabric=fabric)
 
 
-def test_more_reads_than_the_peer_agreed_to_are_pointed_out(verbs):
-    (warning,) = complete(star(), {"h1": f"{verbs} three_reads"}).warnings
-    assert "verbs on h1 had more READs and atomics outstanding" in warning
-    assert "max_dest_rd_atomic, 2;" in warning
+def test_more_reads_than_the_peer_agreed_to_fail_and_are_pointed_out(verbs):
+    two, none = complete(star(), {"h1": f"{verbs} too_many_reads"}).warnings
+    assert "verbs on h1 had more READs and atomics outstanding" in two
+    assert "max_dest_rd_atomic, 2;" in two and "max_dest_rd_atomic, 0;" in none
 
 
 def test_ibstat_follows_the_link():

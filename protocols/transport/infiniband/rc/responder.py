@@ -64,6 +64,13 @@ class Replies:
             self._history.pop(0)
         return executed
 
+    def is_full(self) -> bool:
+        """A request holds its room until its answer has left once. A repeat takes none."""
+        room = self._context.max_peer_reads
+        return room == 0 or (
+            room <= len(self._history) and self._history[-room].end > self._never_answered
+        )
+
     def recall(self, sequence: i64) -> Executed | None:
         for executed in self._history:
             if executed.first <= sequence < executed.end:
@@ -250,7 +257,7 @@ class Responder(Receiver):
 
     def _execute(self, packet: RdmaPacket, now: i64) -> i64:
         self._has_replied = True
-        if self._placement.in_message or packet.payload_length:
+        if self._placement.in_message or packet.payload_length or self._replies.is_full():
             return INVALID
         if packet.opcode == opcodes.READ_REQUEST:
             return self._read(packet, now)

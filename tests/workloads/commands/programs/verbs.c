@@ -297,18 +297,22 @@ static void remote_errors(void)
     CHECK((now_ns() - start) / 100000 == 2 * 1280000 / 100000);
 }
 
-static void reads_at_once(int count)
+/* The peer has room for `depth`, and holds each until it has answered. */
+static void reads_at_once(int depth, int count)
 {
-    wanted.max_dest_rd_atomic = 2;
+    wanted.max_dest_rd_atomic = depth;
     pair(IBV_QPT_RC, NULL);
     for (int at = 0; at < count; at++)
         CHECK(!post_plain(IBV_WR_RDMA_READ, 8, IBV_SEND_SIGNALED));
     for (int at = 0; at < count; at++)
-        CHECK(!next(sent).status);
+        CHECK(next(sent).status == (at < depth    ? IBV_WC_SUCCESS
+                                    : at == depth ? IBV_WC_REM_INV_REQ_ERR
+                                                  : IBV_WC_WR_FLUSH_ERR));
+    CHECK(count <= depth || event().event_type == IBV_EVENT_QP_REQ_ERR);
 }
 
-static void two_reads(void) { reads_at_once(2); }
-static void three_reads(void) { reads_at_once(3); }
+static void two_reads(void) { reads_at_once(2, 2); }
+static void too_many_reads(void) { reads_at_once(2, 4), reads_at_once(0, 1); }
 
 static void reset_and_reuse(void)
 {
@@ -485,7 +489,7 @@ int main(int argc, char **argv)
     CASE(watched_memory, 1);
     CASE(loaded_by_hand, 1);
     CASE(two_reads, 1);
-    CASE(three_reads, 0);
+    CASE(too_many_reads, 0);
     CASE(multicast, 0);
     CASE(unarmed, 0);
     CASE(port_events, 0);
