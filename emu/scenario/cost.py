@@ -6,11 +6,12 @@ from typing import TypeVar
 from emu.engine.prefetch import COMPILED
 from emu.scenario.scenario import Scenario
 from emu.scenario.tables.congestion import PLUGIN
-from emu.scenario.tables.jobs import Collective
+from emu.scenario.tables.jobs import Collective, Job
 from emu.scenario.tables.llm import Llm
 from emu.scenario.tables.placement import Placed, place_jobs
 from emu.scenario.tables.run import obstacle_to_skipping, skips
 from emu.scenario.tables.subnet import uses_opensm, uses_path_records
+from emu.scenario.tables.trace import Trace
 from protocols.clock import bytes_in
 from protocols.congestion.base import MULTIPATH_ACKS, TCP_ACKS
 
@@ -45,14 +46,20 @@ def is_affordable(hops: float) -> bool:
 
 
 def needs_trials(scenario: Scenario) -> bool:
-    """Whether fast forward takes an `llm`'s paces from trials on a part of the fabric."""
+    """Whether fast forward takes a job's paces from trials on a part of the fabric."""
     return bool(_large_models(scenario)) and not _obstacle_to_trials(scenario)
 
 
-def _large_models(scenario: Scenario) -> list[Llm]:
-    models = [each for each in scenario.tables.workload if isinstance(each, Llm)]
+def can_be_tried(job: Job) -> bool:
+    """Its collectives keep all their connections busy, from their start to their end."""
+    return isinstance(job, Llm | Trace) and job.algorithm in ("ring", "nccl") and not job.absent
+
+
+def _large_models(scenario: Scenario) -> list[Llm | Trace]:
+    models = [each for each in scenario.tables.workload if isinstance(each, Llm | Trace)]
     hops = packet_hops(scenario) if models else 0
-    return [each for each in models if not is_affordable(hops / each.iterations)]
+    steps = [each.iterations if isinstance(each, Llm) else each.graph.steps for each in models]
+    return [each for each, n in zip(models, steps, strict=True) if not is_affordable(hops / n)]
 
 
 def _obstacle_to_trials(scenario: Scenario) -> str | None:
@@ -66,7 +73,7 @@ def _obstacle_to_trials(scenario: Scenario) -> str | None:
         return "its trials have neither OpenSM nor path records"
     if is_lossless and scenario.routing.may_loop():
         return "these routes may deadlock"
-    if not all(each.keeps_connections_busy for each in _large_models(scenario)):
+    if not all(map(can_be_tried, _large_models(scenario))):
         return "only the algorithms ring and nccl have trials, and only with no host absent"
     return None
 

@@ -1,7 +1,7 @@
 """Carries one job's messages between GPUs: over the link inside a host, or over the fabric."""
 
 from collections.abc import Callable
-from typing import Final
+from typing import Any, Final
 
 from mypy_extensions import i64, mypyc_attr
 
@@ -13,8 +13,8 @@ from emu.scenario.tables.placement import Gpu, Placed
 from emu.scenario.tables.transfers import priority_of
 from emu.transports.connections import ConnectionRequest, Connector
 from emu.transports.transport import transport_of
-from emu.workloads.process import Processes
-from emu.workloads.skipping import Feed, Repeats, Skipper
+from emu.workloads.process import Processes, Signal
+from emu.workloads.skipping import Feed, Skipper
 from emu.workloads.usage import Usage
 from protocols.clock import transmission_time
 from protocols.transport.work import FLUSHED, MAX_MESSAGE_BYTES, RECEIVE, SEND, WorkRequest
@@ -215,7 +215,8 @@ class Interconnect:
         self.error: str | None = None
         self.hashes_by_name: bool = job.table.hashes_by_name
         self.fast_forward: Skipper | None = None
-        self.phases: Repeats | None = None  # if fast forward may reuse them
+        # Takes a `Batch` and a size, if fast forward may skip them whole.
+        self.run_phase: Callable[[Any, int], Signal] | None = None
         self.priority = priority_of(job.table, connector.scenario.default_priority)
         self.mtu: i64 = connector.tables.fabric.mtu
         # Other transports send only the bulk pattern, so a message's data is handed over with it.
@@ -277,11 +278,7 @@ class Interconnect:
         data: bytes | None = None,
     ) -> None:
         """A transfer that stands alone. A collective gives its many messages to `carry`."""
-        route = self.route(src, dst, channel)
-        if self.phases is not None and route.crosses_fabric and self.error is None:
-            self.phases.send(route, size, on_arrival)
-        else:
-            self.carry(CallbackMessage(route, size, data, on_arrival))
+        self.carry(CallbackMessage(self.route(src, dst, channel), size, data, on_arrival))
 
     def carry(self, message: Message) -> None:
         if self.error is not None:

@@ -18,6 +18,7 @@ from emu.workloads.collectives.schedules import (
 )
 from emu.workloads.interconnect import Interconnect
 from emu.workloads.process import Process, Signal
+from emu.workloads.streams import Groups
 from protocols.clock import NANOSECOND, SECOND
 from protocols.randomness import Random
 
@@ -102,12 +103,11 @@ class CollectiveRun(JobRun):
         return f"{wrong:,} elements are wrong" if wrong else self.links.error
 
     def main(self) -> Process:
+        if self.links.run_phase is not None:
+            yield from self._iterate_as_phases()
+            return
         for iteration in range(self.table.iterations):
             self.starts[iteration] = self.engine.now
-            if self.links.phases is not None:
-                yield self._group.run(self.table.size)
-                self.end_one(iteration)
-                continue
             operation = self._group.operation(self.table.size, self.table.check)
             for rank in filter(self.is_present, range(len(self.gpus))):
                 operation.start(rank)
@@ -115,6 +115,14 @@ class CollectiveRun(JobRun):
             if operation.numbers and (wrong := operation.numbers.count_wrong()):
                 self.wrong_elements = wrong
                 return
+            self.end_one(iteration)
+
+    def _iterate_as_phases(self) -> Process:
+        table = self.table
+        batch = Groups(self.links, [self.gpus], table.op, table.chosen_algorithm, quick=False)
+        for iteration in range(table.iterations):
+            self.starts[iteration] = self.engine.now
+            yield batch.run(table.size)
             self.end_one(iteration)
 
     @property

@@ -1,10 +1,9 @@
 """What flows and jobs ask of fast forward, which is built on them."""
 
 from collections.abc import Callable
-from typing import Any, Protocol
+from typing import Protocol
 
 from emu.transports.connections import Connection
-from emu.workloads.process import Signal
 
 
 class Feed(Protocol):
@@ -25,13 +24,3 @@ class Skipper(Protocol):
     ) -> Feed: ...
 
     def on_flow(self, is_start: bool) -> None: ...
-
-
-class Repeats(Protocol):
-    """Runs a job's phases, given a `Batch`, a `Communicator` or a `Route`."""
-
-    def batch(self, batch: Any, size: int) -> Signal: ...
-
-    def collective(self, group: Any, size: int) -> Signal: ...
-
-    def send(self, route: Any, size: int, on_arrival: Callable[[bytes | None], None]) -> None: ...

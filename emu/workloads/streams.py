@@ -34,8 +34,8 @@ class Batch:
         self.members = members
 
     def run(self, size: int) -> Signal:
-        phases = self.links.phases
-        return self.run_each(size) if phases is None else phases.batch(self, size)
+        run_phase = self.links.run_phase
+        return self.run_each(size) if run_phase is None else run_phase(self, size)
 
     def run_each(self, size: int) -> Signal:
         raise NotImplementedError
@@ -46,20 +46,28 @@ class Batch:
 
 
 class Sends(Batch):
-    """Each GPU sends to its like."""
+    """Each GPU sends to its like. With `shares`, a size is the largest one's."""
 
-    kind, sends_at_once = "send", True
+    sends_at_once = True
 
-    def __init__(self, links: Interconnect, senders: list[Gpu], receivers: list[Gpu]) -> None:
+    def __init__(
+        self,
+        links: Interconnect,
+        senders: list[Gpu],
+        receivers: list[Gpu],
+        shares: tuple[int, ...] = (),
+    ) -> None:
         super().__init__(links, [senders + receivers])
+        self._shares = shares or (1,) * len(senders)
+        self.kind = ("send", self._shares)
 
     def run_each(self, size: int) -> Signal:
         return self.start(self.links, self.members[0], size)
 
     def start(self, links: Interconnect, gpus: list[Gpu], size: int) -> Signal:
-        arrived = Signal(pairs := len(gpus) // 2)
-        for src, dst in zip(gpus[:pairs], gpus[pairs:], strict=True):
-            links.send(src, dst, size, arrived.fire)
+        arrived, largest = Signal(pairs := len(gpus) // 2), max(self._shares)
+        for src, dst, share in zip(gpus[:pairs], gpus[pairs:], self._shares, strict=True):
+            links.send(src, dst, max(size * share // largest, 1), arrived.fire)
         return arrived
 
 
@@ -112,7 +120,7 @@ class Groups(Batch):
         return all_of([group.run(size) for group in self._communicators])
 
     def start(self, links: Interconnect, gpus: list[Gpu], size: int) -> Signal:
-        return communicator_for(links, gpus, self._op, self._algorithm).start_all(size)
+        return communicator_for(links, gpus, self._op, self._algorithm).run(size)
 
 
 class Stream:

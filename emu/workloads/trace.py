@@ -19,7 +19,7 @@ from emu.scenario.traces.graph import (
 from emu.workloads.interconnect import Interconnect
 from emu.workloads.jobs import ModelRun
 from emu.workloads.process import Process, Signal
-from emu.workloads.streams import Groups, Stream
+from emu.workloads.streams import Groups, Sends, Stream
 
 _MESSAGES = "sendrecv"
 
@@ -63,6 +63,7 @@ class TraceRun(ModelRun):
         self._algorithm = table.algorithm
         self._ranks = [_Rank(nodes) for nodes in graph.ranks]
         self._groups: dict[tuple[str, str], Groups] = {}
+        self._sends: dict[tuple[tuple[int, int, int], ...], Sends] = {}
         self._streams = defaultdict[str, Stream](Stream)
         self._joined = defaultdict[object, dict[int, int]](dict)  # positions, by rank
         self._sent: dict[object, Signal] = {}
@@ -179,12 +180,16 @@ class TraceRun(ModelRun):
             self._await(key[0][1], self._receivers.pop(key), _MESSAGES, self._sent.pop(key))
 
     def _send(self, kind: str, sends: list[tuple[int, int, int]]) -> Signal:
-        sends = [(src, dst, size) for src, dst, size in sends if size and src != dst]
-        arrived = Signal(len(sends) + 1)
+        real = tuple((src, dst, size) for src, dst, size in sends if size and src != dst)
+        arrived = Signal(2 if real else 1)
         self._after(0, arrived.fire)
-        for src, dst, size in sends:
-            self.bytes_sent[kind] += size
-            self.links.send(self.gpus[src], self.gpus[dst], size, arrived.fire)
+        if real:
+            senders, receivers, sizes = zip(*real, strict=True)
+            if real not in self._sends:
+                near, far = ([self.gpus[rank] for rank in each] for each in (senders, receivers))
+                self._sends[real] = Sends(self.links, near, far, sizes)
+            self.bytes_sent[kind] += sum(sizes)
+            self._sends[real].run(max(sizes)).then(arrived.fire)
         return arrived
 
     def _await(self, rank: int, position: int, kind: str, done: Signal) -> None:

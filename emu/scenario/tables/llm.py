@@ -61,11 +61,6 @@ class Llm(Job, frozen=True, kw_only=True, tag="llm"):
     def hashes_by_name(self) -> bool:
         return True
 
-    @property
-    def keeps_connections_busy(self) -> bool:
-        """All of a collective's, from its start to its end."""
-        return self.algorithm in ("ring", "nccl") and not self.absent
-
     def own_ranks(self) -> int | None:
         return self.dp and self.tp * self.pp * self.dp
 

@@ -104,13 +104,6 @@ class Communicator:
 
     def run(self, size: int) -> Signal:
         """Every rank enters an operation now. The signal is raised when all have their result."""
-        phases = self.links.phases
-        if phases is None or len(self.gpus) == 1:
-            return self.start_all(size)
-        return phases.collective(self, size)
-
-    def start_all(self, size: int) -> Signal:
-        """`run`, in full."""
         operation = self.operation(size)
         for rank in range(len(self.gpus)):
             operation.start(rank)

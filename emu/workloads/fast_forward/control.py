@@ -7,7 +7,7 @@ from functools import partial
 from emu.fabric.port import Port
 from emu.network import Network
 from emu.nic.nic import Nic
-from emu.scenario.cost import is_affordable, needs_trials, packet_hops
+from emu.scenario.cost import can_be_tried, is_affordable, needs_trials, packet_hops
 from emu.scenario.scenario import Scenario
 from emu.scenario.tables import failures
 from emu.scenario.tables.congestion import PLUGIN
@@ -19,11 +19,11 @@ from emu.transports.connections import Connection, Connector
 from emu.transports.transport import transport_of
 from emu.workloads.fast_forward.backlog import Backlog, NicShare
 from emu.workloads.fast_forward.groups import Groups
-from emu.workloads.fast_forward.jobs import JobPhases
-from emu.workloads.fast_forward.paths import Account, Trials, ends_of
-from emu.workloads.fast_forward.phases import Phases
+from emu.workloads.fast_forward.paths import Account, ends_of
+from emu.workloads.fast_forward.phases.running import Phases
+from emu.workloads.fast_forward.repeats import Repeats
 from emu.workloads.fast_forward.steadiness import Rules
-from emu.workloads.fast_forward.trials.phases import TriedPhases
+from emu.workloads.fast_forward.trials.situations import Situations
 from emu.workloads.jobs import JobRun, ModelRun
 from protocols.clock import MICROSECOND, NEVER
 from protocols.congestion.base import BECNS, CNPS, MULTIPATH_ACKS, TCP_ACKS
@@ -42,21 +42,14 @@ class FastForward:
         self._engine = network.engine
         self._rules = rules = _rules_of(scenario, connector)
         self._margin = max(_MARGIN, _MARGIN_ROUND_TRIPS * rules.round_trip)
-        self._sprays = (
-            transport_of(scenario).ideal_times(scenario, with_devices=False).sprays
-            or scenario.routes_adaptively
-        )
         workloads, hops = scenario.tables.workload, packet_hops(scenario)
-        is_small = is_affordable(hops)
         self.groups = Groups(self._engine, rules, self._may_skip)
-        self.phases: Phases | TriedPhases
-        if needs_trials(scenario):
-            self.phases = TriedPhases(scenario, network, rules, self._sprays)
-        else:
-            self.phases = Phases(self._engine, self._may_skip, rules.probes_for_loss, is_small)
+        self._repeats = Repeats(self._may_skip, rules.probes_for_loss)
+        paces = Situations(scenario, network, rules) if needs_trials(scenario) else self._repeats
+        self.phases = Phases(scenario, network, rules, paces)
         # When transfers collide decides when the next ones do, so the least skip can grow.
         mixes = any(isinstance(each, Llm | Trace | Training) for each in workloads)
-        is_wary = mixes and rules.leaves_to_chance and is_small
+        is_wary = mixes and rules.leaves_to_chance and is_affordable(hops)
         self._wary_hops = round(hops * _WARY_SHARE) if is_wary else None
         self._backlogs: list[Backlog] = []
         # Where RC loses packets, one more header can decide which flow times out.
@@ -89,17 +82,14 @@ class FastForward:
         table, phases = job.job.table, self.phases
         repeats = isinstance(table, Collective) and table.iterations >= _FEWEST_REPEATS
         recurs = (repeats or isinstance(job, ModelRun)) and not table.absent
-        can_be_tried = isinstance(table, Llm) and table.keeps_connections_busy
-        if isinstance(phases, TriedPhases) and can_be_tried:
+        if recurs if phases.paces.learns else can_be_tried(table):
             phases.adopt(job.links)
-        elif isinstance(phases, Phases) and recurs:
-            job.links.phases = JobPhases(phases, job.links)
         else:
             self._strangers.append(job)
             self._engine.call_at(self._engine.now + table.start, phases.add_stranger)
         job.links.fast_forward = self
         # Such connections get their paths in the order in which they open, which a skip upsets.
-        hashes = not (self._scenario.mechanisms.infiniband or self._sprays or table.hashes_by_name)
+        hashes = self._rules.hashes and not table.hashes_by_name
         if table.opens_connections_late and hashes and len(self._network.switches) > 1:
             self._opening.append(job)
 
@@ -137,10 +127,10 @@ class FastForward:
         """Call once, when the run has ended."""
         self.groups.wake_all()
         recurring = byte_hops = 0.0
-        for phase in self.phases.skipped():
-            phase.credit()
-            recurring += phase.skipped * phase.bytes
-            byte_hops += phase.skipped * phase.byte_hops
+        for footprint in self.phases.finish():
+            footprint.credit()
+            recurring += footprint.skipped * footprint.bytes
+            byte_hops += footprint.skipped * footprint.byte_hops
         used = [each for each in self._backlogs if each.skipped]
         steady = sum(int(each.skipped) for each in used)
         byte_hops += sum(int(each.skipped) * each.path().hops for each in used)
@@ -150,8 +140,8 @@ class FastForward:
             round(recurring),
             byte_hops,
             self.groups.congestion.plus(self.phases.congestion),
-            self.phases.spread(),
-            self.phases.paces.account if isinstance(self.phases, TriedPhases) else Trials(),
+            self.phases.paces.spread(),
+            self.phases.paces.trials,
         )
 
     def _may_skip(self) -> bool:
@@ -163,8 +153,7 @@ class FastForward:
         """It does once a rate is cut or a packet lost, and the job's first part must show none."""
         if self._wary_hops is None:
             return False
-        ledger = self._network.ledger
-        has_queued = isinstance(self.phases, Phases) and self.phases.has_given_up
+        ledger, has_queued = self._network.ledger, self._repeats.has_given_up
         return bool(
             ledger.packet_hops < self._wary_hops or ledger.cnps or ledger.drops or has_queued
         )
@@ -210,10 +199,14 @@ def _rules_of(scenario: Scenario, connector: Connector) -> Rules:
     tables, mechanisms = scenario.tables, scenario.mechanisms
     needs, is_plugin = connector.congestion.algorithm.needs, mechanisms.algorithm == PLUGIN
     one_way = _USUAL_HOPS * (scenario.topology.longest_delay() + tables.switch.latency)
+    ideal = transport_of(scenario).ideal_times(scenario, with_devices=False)
+    sprays = ideal.sprays or scenario.routes_adaptively
     return Rules(
         round_trip=2 * (one_way + tables.nic.send_latency + tables.nic.receive_latency),
         recovers_by_clock=needs in (CNPS, BECNS) or is_plugin,
         probes_for_loss=needs == TCP_ACKS or is_plugin,
         is_lossy=not (mechanisms.infiniband or mechanisms.pfc or needs == MULTIPATH_ACKS),
         expects_drops=needs == MULTIPATH_ACKS,
+        sprays=sprays,
+        hashes=not (sprays or mechanisms.infiniband),
     )

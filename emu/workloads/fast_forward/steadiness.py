@@ -70,6 +70,8 @@ class Rules(NamedTuple):
     probes_for_loss: bool  # as TCP does: a standing queue is the start of a long cycle
     is_lossy: bool
     expects_drops: bool  # and repairs them within a few round trips
+    sprays: bool
+    hashes: bool  # ECMP gives each connection one path
 
     @property
     def leaves_to_chance(self) -> bool:

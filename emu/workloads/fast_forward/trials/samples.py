@@ -1,11 +1,11 @@
 """Picks the connections that a trial needs: those at a phase's worst links, and around them."""
 
 from collections import defaultdict, deque
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 from emu.nic.nic import Nic
-from emu.workloads.fast_forward.trials.footprints import Connection, Footprint
-from emu.workloads.fast_forward.trials.links import BETWEEN, FIRST, LAST, NEARLY_FULL, Link, Links
+from emu.workloads.fast_forward.phases.footprints import Connection, Footprint, running_on
+from emu.workloads.fast_forward.phases.links import BETWEEN, FIRST, LAST, NEARLY_FULL, Link, Links
 
 _MOST_SENDERS = 24  # unless the worst links themselves have more
 
@@ -18,8 +18,10 @@ class Sample(NamedTuple):
     collides: bool  # with others between switches, on one cable or on cables of unequal rates
 
 
-def sample_around(subject: Footprint, worst_links: list[Link | None], links: Links) -> Sample:
+def sample_around(subject: Footprint, worst_links: list[Link | None]) -> Sample:
     """`worst_links` are by tier, where it has a crowded one."""
+    links = subject.traced_on
+    assert links is not None
     picker = _Picker(links)
     for tier in (BETWEEN, LAST, FIRST):
         worst = worst_links[tier]
@@ -31,10 +33,6 @@ def sample_around(subject: Footprint, worst_links: list[Link | None], links: Lin
     rivals = {each for link in crowded for each in running_on(link) if each.kind != subject.kind}
     collides = any(link.tier == BETWEEN and link.is_uneven for link in crowded)
     return Sample(subject, dict(picker.picked), rivals, links, collides)
-
-
-def running_on(link: Link) -> list[Footprint]:
-    return cast(list[Footprint], list(link.loads))
 
 
 class _Picker:

@@ -10,9 +10,9 @@ from emu.nic.nic import Nic
 from emu.transports.connections import Connection as Opened
 from emu.workloads.fast_forward.backlog import Backlog, NicShare
 from emu.workloads.fast_forward.paths import Congestion, Trials, congestion_at, ends_of, trace
+from emu.workloads.fast_forward.phases.footprints import Connection, Footprint
+from emu.workloads.fast_forward.phases.links import Link
 from emu.workloads.fast_forward.steadiness import Rules
-from emu.workloads.fast_forward.trials.footprints import Connection, Footprint
-from emu.workloads.fast_forward.trials.links import Link
 from emu.workloads.fast_forward.trials.samples import Sample
 from emu.workloads.fast_forward.trials.spare import SpareFabric
 from emu.workloads.interconnect import Interconnect

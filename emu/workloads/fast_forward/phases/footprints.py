@@ -8,13 +8,13 @@ from typing import NamedTuple, cast
 
 from emu.scenario.tables.placement import Gpu
 from emu.workloads.fast_forward.backlog import Backlog
-from emu.workloads.fast_forward.idle import IdleRun, credit
 from emu.workloads.fast_forward.paths import Ends
-from emu.workloads.fast_forward.trials.links import FIRST, TIERS, Link, Links, Way
-from emu.workloads.interconnect import Interconnect, Route
+from emu.workloads.fast_forward.phases.links import FIRST, TIERS, Link, Links, Way
+from emu.workloads.interconnect import IdleInterconnect, Interconnect, Route
+from emu.workloads.process import Signal
 from emu.workloads.streams import Batch
 from emu.workloads.usage import Usage
-from protocols.clock import SECOND
+from protocols.clock import NEVER, SECOND
 
 _LATENCY_STEPS = 20  # groups whose mean latencies are within a twentieth take the same idle time
 
@@ -26,14 +26,23 @@ class Connection(NamedTuple):
     ends: Ends
 
 
-class _Rehearsal(NamedTuple):
-    gpus: list[Gpu]
-    run: IdleRun
+class _Rehearsal:
+    """One member of a batch, run on an idle fabric without packets."""
+
+    def __init__(self, batch: Batch, gpus: list[Gpu], size: int) -> None:
+        idle = IdleInterconnect(batch.links.job, batch.links)
+        batch.start(idle, gpus, size)
+        while (time := idle.engine.next_time()) != NEVER:
+            idle.engine.run_through(time)
+        self.gpus = gpus
+        self.time = int(idle.engine.now)
+        self.sent = [(it, int(it.sent_bytes)) for it in idle.routes.values() if it.sent_bytes]
+        self._usage = idle.usage
 
     def routes(self, links: Interconnect, gpus: list[Gpu]) -> Iterator[tuple[Route, int]]:
         """As `gpus` would use them."""
         moved, shift = dict(zip(self.gpus, gpus, strict=True)), gpus[0].slot - self.gpus[0].slot
-        for route, size in self.run.routes:
+        for route, size in self.sent:
             src, dst = moved[route.src], moved[route.dst]
             if route.is_pinned:
                 yield links.rail_route(src, dst, route.rails[0] + shift, route.channel), size
@@ -43,7 +52,7 @@ class _Rehearsal(NamedTuple):
     def usage(self, gpus: list[Gpu]) -> dict[tuple[str, int], Usage]:
         hosts = {old.host: new.host for old, new in zip(self.gpus, gpus, strict=True)}
         shift = gpus[0].slot - self.gpus[0].slot
-        return {(hosts[host], rail + shift): once for (host, rail), once in self.run.usage.items()}
+        return {(hosts[host], rail + shift): once for (host, rail), once in self._usage.items()}
 
 
 class Footprints:
@@ -66,16 +75,13 @@ class Footprints:
     def _rehearse(
         self, batch: Batch, gpus: list[Gpu], size: int, links: Links
     ) -> tuple[_Rehearsal, list[Connection]]:
-        def afresh() -> _Rehearsal:
-            return _Rehearsal(gpus, IdleRun(self.job, lambda idle: batch.start(idle, gpus, size)))
-
         alike = self._rehearsals[batch.kind, size, self._layout(gpus)]
-        first = next(iter(alike.values())) if alike else afresh()
+        first = next(iter(alike.values())) if alike else _Rehearsal(batch, gpus, size)
         routes = first.routes(self.job, gpus)
         connections = [each for route, sent in routes for each in self._connections(route, sent)]
         distance = self._distance([links.way(each.ends) for each in connections])
         if distance not in alike:
-            alike[distance] = afresh() if alike else first
+            alike[distance] = _Rehearsal(batch, gpus, size) if alike else first
         return alike[distance], connections
 
     def _layout(self, gpus: list[Gpu]) -> Hashable:
@@ -137,11 +143,12 @@ class Footprint:
 
     def add(self, gpus: list[Gpu], rehearsal: _Rehearsal, connections: list[Connection]) -> None:
         self.connections += connections
-        self.bytes += sum(size for _, size in rehearsal.run.routes)
-        self.idle_time = max(self.idle_time, rehearsal.run.time)
+        self.bytes += sum(size for _, size in rehearsal.sent)
+        self.idle_time = max(self.idle_time, rehearsal.time)
         self._usage.append(rehearsal.usage(gpus))
 
-    def trace(self, links: Links) -> None:
+    def trace(self, links: Links, at_peak: bool) -> None:
+        """`at_peak` gives the loads as if its busiest link were just full, and not their means."""
         sizes, carried = Counter[Ends](), defaultdict[Link, float](float)
         for each in self.connections:
             sizes[each.ends] += each.size
@@ -154,6 +161,9 @@ class Footprint:
         bps = 8 * with_headers * SECOND / self.idle_time
         self.traced_on = links
         self.loads = [(link, size * bps / link.rate_bps) for link, size in carried.items()]
+        if at_peak:
+            peak = max(load for _, load in self.loads)
+            self.loads = [(link, load / peak) for link, load in self.loads]
         self.tiers = [[link for link in carried if link.tier == tier] for tier in TIERS]
         self.byte_hops = sum(way.hops * size for way, size in ways)
         self.is_broken = any(way.is_broken for way, _ in ways)
@@ -167,6 +177,21 @@ class Footprint:
             round(10 * max(load for link, load in self.loads if link.tier == FIRST)),
         )
 
+    def send(self, share: float) -> Signal:
+        """That share of an occurrence, by packets."""
+        for each in self.connections:  # so that each NIC knows how many share it
+            if not each.route.stripes:
+                self.job.open(each.route)
+        return self.batch.run_each(max(round(self.size * share), 1))
+
     def credit(self) -> None:
-        for usage in self._usage:
-            credit(self.job, usage, self.idle_time, self)
+        """Adds what was skipped to the job's account of each NIC."""
+        for (host, rail), once in (each for usage in self._usage for each in usage.items()):
+            usage = self.job.usage_of(host, rail)
+            usage.add_skipped(once, self.skipped)
+            usage.closed_busy_time += self.skipped_time * once.closed_busy_time // self.idle_time
+            usage.blocked_time += round(self.skipped_blocked)
+
+
+def running_on(link: Link) -> list[Footprint]:
+    return cast(list[Footprint], list(link.loads))

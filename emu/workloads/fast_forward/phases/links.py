@@ -22,6 +22,7 @@ class Link:
         is_first, is_last = (isinstance(end.device, Nic) for end in ports[0].ends())
         working = [port for port in ports if port.active] or ports
         rates = frozenset(port.timing.rate_bps for port in working)
+        self.ports = ports
         self.tier = FIRST if is_first else LAST if is_last else BETWEEN
         # What shares it then waits unevenly, which a trial's few connections show only roughly.
         self.is_uneven = len(ports) == 1 or len(rates) > 1
@@ -43,11 +44,11 @@ class Way(NamedTuple):
 class Links:
     """Of the fabric as it is routed now. `doomed` ports are about to fail."""
 
-    def __init__(self, network: Network, sprays: bool, is_intact: bool, doomed: Set[Port]) -> None:
+    def __init__(self, network: Network, bundles: bool, is_intact: bool, doomed: Set[Port]) -> None:
         self._doomed = doomed
         self._links: dict[Hashable, Link] = {}
         self._ways: dict[Ends, Way] = {}
-        self._peers = _stand_ins(network) if sprays else {}
+        self._peers = _stand_ins(network) if bundles else {}
         self._is_intact = is_intact
         self._bundles = defaultdict[Hashable, list[Port]](list)
         for switch in self._peers:

@@ -1,4 +1,4 @@
-"""The pace of a phase in each situation. A new situation is tried at once, while the job waits."""
+"""What trials have found of each situation. A new one is tried at once, while the job waits."""
 
 from collections.abc import Callable, Hashable
 from operator import add
@@ -16,49 +16,52 @@ from emu.workloads.fast_forward.trials.trial import Outcome, Trial
 _RETRIALS = (64, 1024)
 
 
-class Pace:
+class Finding:
     def __init__(self, sample: Sample, outcome: Outcome | None) -> None:
         self.sample = sample
         self.outcome = outcome  # None: only the real packets can tell
         self.slowdowns = [outcome.slowdown] if outcome else []
         self.was_cut = outcome is not None and outcome.was_cut
         self.uses = 0
-        self.afterwards: Pace | None = None
+        self.afterwards: Finding | None = None
 
 
-class Paces:
+class Findings:
     def __init__(self, scenario: Scenario, network: Network, rules: Rules) -> None:
         self._scenario = scenario
         self._network = network
         self._rules = rules
         self._spare: SpareFabric | None = None
-        self._known: dict[Hashable, Pace] = {}
+        self._known: dict[Hashable, Finding] = {}
         self._provisional: list[Hashable] | None = None
         self.account = Trials()
 
-    def of(self, situation: Hashable, is_new: bool, sample: Callable[[], Sample]) -> Pace:
+    def of(self, situation: Hashable, is_new: bool, sample: Callable[[], Sample]) -> Finding:
         """`is_new`: its connections have carried nothing before."""
         key, other = (situation, is_new), self._known.get((situation, not is_new))
-        pace = other if other and not other.was_cut else self._known.get(key)
-        if pace is None:
+        finding = other if other and not other.was_cut else self._known.get(key)
+        if finding is None:
             taken = sample()
-            pace = self._known[key] = Pace(taken, self._try(taken, is_new, Trial.beside_rivals))
+            outcome = self._try(taken, is_new, Trial.beside_rivals)
+            finding = self._known[key] = Finding(taken, outcome)
             if self._provisional is not None:
                 self._provisional.append(key)
-        pace.uses += 1
-        is_due = pace.uses in _RETRIALS and pace.was_cut
+        finding.uses += 1
+        is_due = finding.uses in _RETRIALS and finding.was_cut
         if is_due and (again := self._try(sample(), is_new, Trial.beside_rivals)):
-            pace.slowdowns.append(again.slowdown)
-            pace.outcome = again._replace(slowdown=fmean(pace.slowdowns))
-        return pace
+            finding.slowdowns.append(again.slowdown)
+            finding.outcome = again._replace(slowdown=fmean(finding.slowdowns))
+        return finding
 
-    def after(self, pace: Pace) -> Outcome | None:
+    def after(self, finding: Finding) -> Outcome | None:
         """Once its rivals have gone, if a phase is still slow from having met them."""
-        if not (pace.was_cut and pace.sample.rivals):
+        if not (finding.was_cut and finding.sample.rivals):
             return None
-        if pace.afterwards is None:
-            pace.afterwards = Pace(pace.sample, self._try(pace.sample, False, Trial.after_rivals))
-        return pace.afterwards.outcome
+        if finding.afterwards is None:
+            finding.afterwards = Finding(
+                finding.sample, self._try(finding.sample, False, Trial.after_rivals)
+            )
+        return finding.afterwards.outcome
 
     def spread(self) -> float:
         tried = [each.slowdowns for each in self._known.values() if each.slowdowns]
