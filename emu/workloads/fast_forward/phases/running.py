@@ -70,7 +70,7 @@ class Phase:
         self.queued: deque[Signal] = deque()  # later occurrences, which wait on its connections
         self.left = 1.0
         self.sending = 0  # occurrences that are going by packets
-        self.is_undisturbed = True
+        self.is_typical = footprint.has_run  # new connections start at another pace
         self._phases = phases
         self._engine = phases.engine
         self._pace: Pace | None = None
@@ -173,6 +173,7 @@ class Phases:
         if not may_open_early and (batch, size) not in self._opened:
             return self._open_in_order(batch, size)
         footprint = job.of(batch, size, self._links)
+        footprint.has_run |= not may_open_early
         if not footprint.connections:
             return batch.run_each(size)
         self._run(footprint, done := Signal())
@@ -193,6 +194,7 @@ class Phases:
                 self._disturb(earlier)
         elif footprint.job.error is None:
             self._enter(Phase(self, footprint, done))
+            footprint.has_run = True
 
     def _enter(self, phase: Phase) -> None:
         footprint, changed = phase.footprint, self._changed
@@ -221,7 +223,7 @@ class Phases:
             self._timer.arm(self.engine.now)
 
     def _disturb(self, phase: Phase) -> None:
-        phase.is_undisturbed = False
+        phase.is_typical = False
         self._send_packets(phase)
 
     def _send_packets(self, phase: Phase) -> None:
@@ -236,14 +238,14 @@ class Phases:
         if not self.paces.learns:
             self._leave(phase)
         for share, done in shares:
-            before = self._reading(footprint) if phase.is_undisturbed and share == 1 else None
+            before = self._reading(footprint) if phase.is_typical and share == 1 else None
             footprint.send(share).then(partial(self._on_packets_done, phase, before, done))
 
     def _on_packets_done(self, phase: Phase, before: Pace | None, done: Signal) -> None:
         phase.sending -= 1
         if self.paces.learns and not phase.sending:
             self._leave(phase)
-        if before and phase.is_undisturbed:
+        if before and phase.is_typical:
             now = self._reading(phase.footprint)
             congestion = now.congestion.plus(before.congestion, -1)
             pace = Pace(now.time - before.time, congestion, now.blocked - before.blocked)
@@ -261,7 +263,7 @@ class Phases:
         self._links = self._links_with(self._doomed)
         running, self._running, self._changed = self._running, {}, {}
         for phase in running.values():
-            phase.is_undisturbed = False
+            phase.is_typical = False
             self._enter(phase)
 
     def _settle(self) -> None:
