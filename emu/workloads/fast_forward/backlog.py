@@ -48,8 +48,12 @@ class Sharing:
 
 
 class NicShare:
-    def __init__(self, keeps_whole: bool, never_cuts: bool) -> None:
+    def __init__(
+        self, keeps_whole: bool, never_cuts: bool, posts_all: Callable[[], bool] = lambda: False
+    ) -> None:
+        """While `posts_all`, nothing is held back, so the packets are exactly a full run's."""
         self.never_cuts = never_cuts
+        self.posts_all = posts_all
         self.connections: i64 = 0
         self.whole_bytes = _NEVER_WHOLE_BYTES if keeps_whole else _ALWAYS_WHOLE_BYTES
 
@@ -217,6 +221,8 @@ class Backlog:
     def _fill(self) -> None:
         driver, connections = self.driver, max(self._share.connections, 1)
         ahead = max(_AHEAD_BYTES // connections, _LEAST_AHEAD_BYTES)
+        if self._waiting and self._share.posts_all():
+            ahead = NEVER
         while self._waiting and self._sent_when_drained - driver.sent_bytes < ahead:
             size = self._next_piece(_WHOLE_MESSAGE_BYTES // connections)
             self._in_flight += size

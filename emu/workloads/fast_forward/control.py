@@ -55,7 +55,7 @@ class FastForward:
         # Where RC loses packets, one more header can decide which flow times out.
         has_rivals = len(workloads) > 1 or len(scenario.transfers) > 1
         never_cuts = is_wary or (rules.is_lossy and not rules.probes_for_loss and has_rivals)
-        share = partial(NicShare, rules.leaves_to_chance, never_cuts)
+        share = partial(NicShare, rules.leaves_to_chance, never_cuts, self._chance_may_rule)
         self._shares = defaultdict[Nic, NicShare](share)
         self._strangers: list[JobRun] = []
         self._opening: list[JobRun] = []
