@@ -24,8 +24,7 @@ class IdealTimes:
 
     def __init__(self, scenario: Scenario, *, with_devices: bool, all_posted: bool = False) -> None:
         """With `all_posted`, no message waits for the queue pair's message rate."""
-        self.sprays = scenario.transport.sprays
-        paths, sprays = scenario.paths, self.sprays or scenario.routes_adaptively
+        paths, sprays = scenario.paths, scenario.transport.sprays or scenario.routes_adaptively
         self._between = paths.sprayed if sprays else paths.between
         self._scenario = scenario
         self._tables = tables = scenario.tables

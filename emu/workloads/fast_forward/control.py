@@ -16,7 +16,6 @@ from emu.scenario.tables.llm import Llm
 from emu.scenario.tables.topology import find_sender
 from emu.scenario.tables.trace import Trace
 from emu.transports.connections import Connection, Connector
-from emu.transports.transport import transport_of
 from emu.workloads.fast_forward.backlog import Backlog, NicShare
 from emu.workloads.fast_forward.groups import Groups
 from emu.workloads.fast_forward.paths import Account, ends_of
@@ -199,8 +198,7 @@ def _rules_of(scenario: Scenario, connector: Connector) -> Rules:
     tables, mechanisms = scenario.tables, scenario.mechanisms
     needs, is_plugin = connector.congestion.algorithm.needs, mechanisms.algorithm == PLUGIN
     one_way = _USUAL_HOPS * (scenario.topology.longest_delay() + tables.switch.latency)
-    ideal = transport_of(scenario).ideal_times(scenario, with_devices=False)
-    sprays = ideal.sprays or scenario.routes_adaptively
+    sprays = scenario.transport.sprays or scenario.routes_adaptively
     return Rules(
         round_trip=2 * (one_way + tables.nic.send_latency + tables.nic.receive_latency),
         recovers_by_clock=needs in (CNPS, BECNS) or is_plugin,
