@@ -127,7 +127,7 @@ def main() -> None:
         "--stream-gb", type=float, default=0, help="pipe in this much, whole frames"
     )
     arguments = parser.parse_args()
-    print(subprocess.check_output([*ANALYZE[:4], "--version"], text=True).strip())
+    print(subprocess.check_output([*RDMALAB, "--version"], text=True).strip())
     if arguments.packets:
         compare_with_tshark(arguments.packets, arguments.scale)
     if arguments.stream_gb:

@@ -72,16 +72,19 @@ def fit(source: Source, every: Iterable[Series], tool: Any) -> Calibration:
     return calibrate(source, measured)
 
 
-def fit_example(name: str, most_hosts: int) -> Calibration:
-    """From the bare profile, whatever the example now holds."""
+def bare_example(name: str) -> Source:
+    """Without the keys that were fitted."""
     example = load_source(name)
-    bare = {key: each for key, each in example.document.items() if key not in ("host", "nic")}
+    kept = {key: each for key, each in example.document.items() if key not in ("host", "nic")}
+    return replace(example, document=kept)
+
+
+def fit_example(name: str, most_hosts: int) -> Calibration:
     rows = [each for each in MEASURED[name] if each["hosts"] <= most_hosts]
-    return fit(replace(example, document=bare), rows, "osu" if name == "haicgu" else "nccl-tests")
+    return fit(bare_example(name), rows, "osu" if name == "haicgu" else "nccl-tests")
 
 
-def with_keys(source: Source, found: Calibration, drop: Sequence[str] = ()) -> Source:
-    source = replace(source, document={k: it for k, it in source.document.items() if k not in drop})
+def with_keys(source: Source, found: Calibration) -> Source:
     return replace(
         source, document=source.document_with({it.key: it.after for it in found.parameters})
     )
@@ -141,7 +144,7 @@ def _findings(
 def cluster(name: str) -> Findings:
     example = load_source(name)
     curves = [curve(example, each) for each in MEASURED[name]]
-    on_two = with_keys(example, fit_example(name, 2), drop=("host", "nic"))
+    on_two = with_keys(bare_example(name), fit_example(name, 2))
     predicted = [curve(on_two, each) for each in MEASURED[name] if each["hosts"] > 2]
     cells, check = _summary("More hosts, from a fit on two", predicted, PREDICTION, (0.1, 0.3))
     # Two of Leonardo's hosts show neither a peer's cost nor the shared fabric's.

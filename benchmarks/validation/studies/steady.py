@@ -36,8 +36,7 @@ def observe(document: dict[str, Any], settle_ms: int, watch_ms: int) -> SteadySt
         while simulation.epoch is None or network.engine.now < simulation.epoch + end:
             if not simulation.advance():
                 raise RuntimeError(f"endless flows came to an end: {simulation.stall}")
-            while channel.inputs:
-                channel.apply(controller.handle(network.engine.now, channel.inputs.popleft()))
+            channel.answer_with(controller)
         progress = [flow.completed_bytes for flow in simulation.traffic.flows]
         return network.engine.now, progress, sum(port.ecn_marks for port in ports)
 

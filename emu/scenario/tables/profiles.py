@@ -17,7 +17,7 @@ class Generation:
     """The hosts that were built with one generation of InfiniBand, or its RoCE peer."""
 
     link_rate: int  # only to tell which generation a scenario's links belong to
-    pcie_rate: int  # 16 lanes, less 24 B of headers for each 256 B (Neugebauer et al., 2018)
+    pcie_rate: int  # 16 lanes, less headers and link-layer traffic (Neugebauer et al., 2018)
     gpu: GpuName
     nvlink_rate: int  # each way: 6, 12 or 18 links of 25 GB/s
 

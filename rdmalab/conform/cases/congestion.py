@@ -161,7 +161,8 @@ def _quanta_time(bench: Bench, quanta: int) -> int:
 def _pause(bench: Bench, quanta: int, of_others: bool = False) -> int:
     """Returns a time before which it cannot have arrived."""
     times = [quanta] * PRIORITIES  # of which only the one whose bit is set counts
-    enabled = 1 << bench.device.file.priority ^ 0xFF * of_others
+    own = 1 << bench.device.file.priority
+    enabled = 0xFF & ~own if of_others else own
     now = bench.wire.now()
     bench.wire.send_frame(encode(PauseFrame(bench.device.peer.mac, enabled, times)))
     bench.wire.idle(_quanta_time(bench, _REACTION_QUANTA))
@@ -182,11 +183,16 @@ def _first_data(bench: Bench, qp: Responder | Requester) -> int:
     return time
 
 
+def _latency(bench: Bench, qp: Responder | Requester) -> int:
+    asked = bench.wire.now()
+    return _first_data(bench, qp) - asked
+
+
 def _sender(bench: Bench, role: type[Requester | Responder] | None = None) -> Responder | Requester:
     """A READ comes on the same wire as the pause, so by default that is how data is asked for."""
     bench.need("pfc")
     qp = (role or (Responder if bench.has("read") else Requester))(bench)
-    latency = min(-bench.wire.now() + _first_data(bench, qp) for _ in range(3))
+    latency = min(_latency(bench, qp) for _ in range(3))
     if (longest := _quanta_time(bench, _LONGEST_PAUSE)) < 8 * latency:
         raise Unsupported(f"the longest pause, {span(longest)}, is too short to tell from latency")
     return qp
