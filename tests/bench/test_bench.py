@@ -10,7 +10,6 @@ from rdmalab.bench.comparison import compare_sweeps, parse_sizes
 from rdmalab.bench.logs import read_log
 from rdmalab.bench.sweep import NCCL_TESTS, PERFTEST_TESTS
 from rdmalab.runs.source import load_source
-from support.command import rdmalab_command
 from support.environment import reference
 from support.jobs import collective
 from support.scenarios import drop, scenario, star
@@ -149,18 +148,18 @@ def test_sizes_are_listed_or_doubled():
             parse_sizes(text)
 
 
-def test_the_command_sets_a_log_beside_the_model(tmp_path):
+def test_the_command_sets_a_log_beside_the_model(cli, tmp_path):
     log = tmp_path / "real.log"
     log.write_text(NCCL_LOG)
     arguments = ("bench", "allreduce", "--set", "workload.hosts=4", "--log", log, "--html")
-    done = rdmalab_command(*arguments, "page.html", "--json", cwd=tmp_path)
-    found = json.loads(done.stdout)
-    assert (done.returncode, found["warnings"]) == (0, [])
+    done = cli(*arguments, "page.html", "--json")
+    found = json.loads(done.out)
+    assert (done.status, found["warnings"]) == (0, [])
     assert [(gap["bytes"], gap["log_ns"]) for gap in found["gaps"]] == [(4096, 16e3), (8192, 20e3)]
     assert "real.log:3" in (tmp_path / "page.html").read_text(encoding="utf-8")
 
-    refused = rdmalab_command(*arguments, log, cwd=tmp_path)
-    assert (refused.returncode, log.read_text()) == (2, NCCL_LOG)
+    refused = cli(*arguments, log)
+    assert (refused.status, log.read_text()) == (2, NCCL_LOG)
     with pytest.raises(ScenarioError, match="no rows of write_bw; give --test allreduce"):
         sweep("write_bw", None, logs=[log])
 

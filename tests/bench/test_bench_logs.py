@@ -10,7 +10,7 @@ from rdmalab.bench.logs import first_test_in, read_log
 from rdmalab.bench.osu import as_collective
 from support.environment import DATA
 
-LOGS = {path.stem: path for path in (DATA / "faults").iterdir()}
+LOGS = {path.stem: path for path in (DATA / "logs").iterdir()}
 MPI, REDUCE, POST_LIST, OSU_BW, JSON = (
     LOGS[name].read_text() for name in ("mpi", "reduce", "post_list", "osu_bw", "write_bw")
 )

@@ -1,10 +1,6 @@
 """What `exec` and OpenSM refuse, before any outside program is needed."""
 
-import os
-
 import pytest
-
-from support.command import rdmalab_command
 
 MANAGED = ["deadlock", "--set", "subnet.manager=opensm"]
 
@@ -21,7 +17,6 @@ MANAGED = ["deadlock", "--set", "subnet.manager=opensm"]
         ),
     ],
 )
-def test_refusal_is_one_line(tmp_path, arguments, advice):
-    environment = os.environ | {"RDMALAB_UMAD2SIM": str(tmp_path / "absent.so")}
-    done = rdmalab_command(*arguments, cwd=tmp_path, env=environment)
-    assert done.returncode == 2 and advice in done.stderr and done.stderr.count("\n") == 1
+def test_refusal_is_one_line(cli, monkeypatch, tmp_path, arguments, advice):
+    monkeypatch.setenv("RDMALAB_UMAD2SIM", str(tmp_path / "absent.so"))
+    assert advice in cli(*arguments).refusal()

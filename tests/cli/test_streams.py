@@ -7,14 +7,13 @@ import os
 import pty
 import subprocess
 from contextlib import suppress
-from pathlib import Path
 
 import pytest
 
 from rdmalab.text import escaped_in_json, write_csv_rows
 from support.command import COMMAND, rdmalab_command
+from support.environment import DATA
 
-DATA = Path(__file__).parents[1] / "data/faults"
 RED = "\x1b[31m"
 
 
@@ -35,8 +34,8 @@ def on_a_terminal(arguments, folder):
 @pytest.mark.parametrize(
     "arguments",
     [
-        ["compare", DATA / "escape-in-name.toml", "--jobs", "1"],
-        ["run", DATA / "escape-in-name.toml", "--capture", "none", "--out", f"{RED}out"],
+        ["compare", DATA / "scenarios/escape-in-name.toml", "--jobs", "1"],
+        ["run", DATA / "scenarios/escape-in-name.toml", "--capture", "none", "--out", f"{RED}out"],
         ["topology", f"{RED}absent.txt"],
     ],
     ids=["study", "run", "error"],
@@ -46,10 +45,10 @@ def test_a_name_cannot_command_the_terminal(arguments, tmp_path):
     assert RED[1:] in shown and RED not in shown
 
 
-def test_a_name_is_no_formula_in_a_sweeps_csv(tmp_path):
-    scenario = DATA / "csv-formula.toml"
-    done = rdmalab_command("sweep", scenario, "--seeds", "1", "--out", f"{RED}out", cwd=tmp_path)
-    assert done.returncode == 0 and "\x1b" not in done.stdout
+def test_a_name_is_no_formula_in_a_sweeps_csv(cli, tmp_path):
+    scenario = DATA / "scenarios/csv-formula.toml"
+    done = cli("sweep", scenario, "--seeds", "1", "--out", f"{RED}out")
+    assert done.status == 0 and "\x1b" not in done.out
     headings, _ = csv.reader((tmp_path / f"{RED}out/sweep.csv").read_text().splitlines())
     assert "'=1+1.mean_ns" in headings
 

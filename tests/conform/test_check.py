@@ -84,6 +84,10 @@ def test_check_finds_a_bug_that_shows_on_the_wire(name, tmp_path):
     assert violations
 
 
+def test_a_second_connection_breaks_the_cms_rule(tmp_path):
+    assert found_in("cm-two-connections", tmp_path)[0] == {"cm"}
+
+
 @pytest.mark.parametrize("name", SUSPECTED)
 def test_check_suspects_a_bug_that_the_wire_suggests(name, tmp_path):
     assert found_in(name, tmp_path) == (set(), {SUSPECTED[name]})

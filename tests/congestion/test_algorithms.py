@@ -8,16 +8,11 @@ import pytest
 import rdmalab
 from protocols.congestion import dctcp, hpcc, swift, timely
 from rdmalab.congestion import CongestionControl
-from support.results import peak_queue
+from support.results import last_ns, peak_queue
 from support.scenarios import drop, flow, incast, scenario, star
 
 FAMILIES = ["infiniband", "roce-lossy", "iwarp", "uet", "srd"]
 ROUND_TRIP_NS = 4 * 1000 + 2 * 334.24 + 2 * 6.88  # 4 cables, and a packet and its ACK twice
-
-
-def last_ns(result):
-    assert result.verdict == "complete"
-    return max(each.fct_ns for each in result.flows)
 
 
 @pytest.mark.parametrize("module", [dctcp, hpcc, swift, timely])

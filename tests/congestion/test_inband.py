@@ -20,7 +20,7 @@ FAULTS = [("drop", 3), ("duplicate", 8)]
 LEAF_SPINE = {"kind": "leaf-spine", "leaves": 2, "spines": 2, "hosts_per_leaf": 3}
 
 
-@settings(max_examples=25, derandomize=True, deadline=None)
+@settings(max_examples=25)
 @given(st.lists(HOPS, max_size=5), st.booleans())
 def test_the_codec_and_the_layer_agree(hops, echo):
     names = [field.name for field in INTHop.fields_desc]

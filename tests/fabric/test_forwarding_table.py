@@ -14,7 +14,7 @@ def test_the_controller_and_the_switch_agree_on_a_page():
     assert PAGE_ADDRESSES == PAGE_ENTRIES
 
 
-@settings(max_examples=40, derandomize=True, deadline=None)
+@settings(max_examples=40)
 @given(st.lists(WRITES, min_size=2, max_size=6))
 def test_a_write_changes_only_its_own_addresses(writes):
     table, expected = ForwardingTable(0), {}

@@ -6,6 +6,7 @@ import pytest
 
 import rdmalab
 from emu.resolve import resolve
+from support.results import assert_conserved
 from support.scenarios import WIRES, leaf_spine, permutation, scenario
 
 SHAPES = [
@@ -39,5 +40,5 @@ def test_a_mended_fabric_is_whole(fabric, seed):
     )
     after = {(flow.status, flow.retransmitted) for flow in result.flows if flow.label == "late"}
     assert after == {("complete", 0)}
-    assert result.packets.sent == result.packets.delivered + result.packets.dropped
+    assert_conserved(result, drained=True)
     assert sum(failure.packets_lost for failure in result.failures) == result.totals.drops

@@ -4,6 +4,7 @@ import rdmalab
 from emu.scenario.advice import advice_on
 from rdmalab.runs.source import load_source
 from support.adaptive import ADAPTIVE, MODES
+from support.both_ways import same_both_ways
 from support.scenarios import FABRICS, flow, leaf_spine, permutation, scenario, star
 from support.shell import require_live
 
@@ -27,14 +28,9 @@ def test_a_cut_uplink_gives_the_same_captures_embedded_and_live(mode, tmp_path):
     require_live()
     flows = permutation("100KB", shift=2)
     document = scenario(leaf_spine(2, 2, 2), flows, faults=[cut("leaf0", "spine0", at="6us")])
-    embedded, live = (
-        run(document, mode, live=is_live, capture="all", out=tmp_path / str(is_live))
-        for is_live in (False, True)
-    )
-    assert embedded.failures[0].packets_lost > 0
-    assert (live.digest, live.failures) == (embedded.digest, embedded.failures)
-    for name in embedded.captures.files:
-        assert (tmp_path / "True" / name).read_bytes() == (tmp_path / "False" / name).read_bytes()
+    fabric, settings = EVERY[mode]
+    live = same_both_ways(document, tmp_path, fabric=fabric, settings=settings)
+    assert live.verdict == "complete" and live.failures[0].packets_lost > 0
 
 
 def spines_used(result):

@@ -2,7 +2,9 @@ import pytest
 
 import rdmalab
 from emu.scenario.load.errors import ScenarioError
+from support.both_ways import same_both_ways
 from support.captures import records
+from support.results import assert_conserved
 from support.scenarios import WIRES, drop, flow, permutation, scenario, star, storm
 from support.shell import require_live
 
@@ -21,8 +23,7 @@ def degraded(**keys):
 def run(document, fabric, verdict="complete", **options):
     result = rdmalab.run(document, fabric=fabric, **options)
     assert result.verdict == verdict, result.reason
-    packets = result.packets
-    assert packets.sent == packets.delivered + packets.dropped + packets.queued
+    assert_conserved(result)
     return result
 
 
@@ -173,13 +174,9 @@ def test_live_captures_equal_embedded_ones(fabric, tmp_path):
     faults = slow("20G", until="30us"), storm(at="31us", until="90us")
     guards = {"pfc_watchdog": "30us", "head_of_queue_lifetime": "10us"}
     document = one_flow("400KB", *faults, degraded(rate="50G", until="20us"), failover=guards)
-    embedded, live = (
-        run(document, fabric, live=is_live, capture="all", out=tmp_path / str(is_live))
-        for is_live in (False, True)
-    )
-    assert (live.digest, live.failures) == (embedded.digest, embedded.failures)
-    for name in embedded.captures.files:
-        assert (tmp_path / "True" / name).read_bytes() == (tmp_path / "False" / name).read_bytes()
+    live = same_both_ways(document, tmp_path, fabric=fabric)
+    assert live.verdict == "complete"
+    assert_conserved(live)
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,8 @@ import pytest
 
 import rdmalab
 from emu.scenario.load.errors import ScenarioError
+from support.both_ways import same_both_ways
+from support.results import assert_conserved
 from support.scenarios import FABRICS, WIRES, flow, incast, leaf_spine, permutation, scenario, star
 from support.shell import require_live
 
@@ -26,8 +28,7 @@ def across(*faults, later=(), **tables):
 def run(document, fabric, verdict="complete", **options):
     result = rdmalab.run(document, fabric=fabric, **options)
     assert result.verdict == verdict, result.reason
-    packets = result.packets
-    assert (packets.sent, packets.queued) == (packets.delivered + packets.dropped, 0)
+    assert_conserved(result, drained=True)
     return result
 
 
@@ -122,13 +123,9 @@ def test_a_partition_is_named_in_the_verdict(fabric):
 def test_live_captures_equal_embedded_ones(fabric, tmp_path):
     require_live()
     faults = down("leaf0", "spine0", until="500us"), down("spine1", at="900us", until="2ms")
-    embedded, live = (
-        run(across(*faults), fabric, live=is_live, capture="all", out=tmp_path / str(is_live))
-        for is_live in (False, True)
-    )
-    assert (live.digest, live.failures) == (embedded.digest, embedded.failures)
-    for name in embedded.captures.files:
-        assert (tmp_path / "True" / name).read_bytes() == (tmp_path / "False" / name).read_bytes()
+    live = same_both_ways(across(*faults), tmp_path, fabric=fabric)
+    assert live.verdict == "complete"
+    assert_conserved(live, drained=True)
 
 
 @pytest.mark.parametrize(

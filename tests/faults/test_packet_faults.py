@@ -4,6 +4,7 @@ import rdmalab
 from protocols.wire.codec import decode_received
 from protocols.wire.packet import CONGESTION_EXPERIENCED, FECN
 from support.captures import records
+from support.results import assert_conserved
 from support.scenarios import WIRES, flow, leaf_spine, scenario, star
 
 FIXED = {"first_psn": 100, "first_qp": 50}
@@ -23,7 +24,7 @@ def run(faults, fabric, folder, *workloads, **nic):
     document = scenario(star(2), *workloads or [flow(4 * 4096)], faults=faults, nic=FIXED | nic)
     result = rdmalab.run(document, fabric=fabric, capture="all", out=folder)
     assert result.verdict == "complete"
-    assert result.packets.sent == result.packets.delivered + result.packets.dropped
+    assert_conserved(result, drained=True)
     return result
 
 

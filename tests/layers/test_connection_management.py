@@ -5,7 +5,6 @@ from ipaddress import IPv6Address, ip_address
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from layers.crafting import bits, from_fields
 from scapy.packet import Raw
 from scapy.utils import rdpcap
 
@@ -28,6 +27,7 @@ from rdmalab.layers import (
     DisconnectRequest,
     ReadyToUse,
 )
+from support.crafting import bits, from_fields
 from support.environment import DATA, reference
 
 IDS = {"local_id": 0x11223344, "remote_id": 0x55667788}

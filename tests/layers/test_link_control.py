@@ -3,12 +3,12 @@
 import subprocess
 
 import pytest
-from layers.crafting import dissect, ether
 from scapy.contrib.mac_control import MACControlClassBasedFlowControl
 from scapy.layers.l2 import Ether
 from scapy.utils import rdpcap, wrpcap
 
 from rdmalab.layers import BTH, ERF, LRH, PFC, FlowControl
+from support.crafting import dissect, ether
 from support.environment import require_tool
 
 SOURCE = "02:00:00:00:00:01"

@@ -1,7 +1,6 @@
 """The shape of management datagrams. test_tshark_agrees.py checks their fields."""
 
 import pytest
-from layers.crafting import SMP_CARRIER, dissect
 from scapy.packet import Raw
 
 from rdmalab.layers import (
@@ -17,6 +16,7 @@ from rdmalab.layers import (
     PortInfo,
     SwitchInfo,
 )
+from support.crafting import SMP_CARRIER, dissect
 
 
 @pytest.mark.parametrize(("smp", "mgmt_class"), [(SMP, 0x01), (DirectedRouteSMP, 0x81)])

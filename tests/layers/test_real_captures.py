@@ -5,10 +5,10 @@ import re
 from collections import Counter
 
 import pytest
-from layers.crafting import from_fields
 from scapy.utils import rdpcap
 
 from rdmalab.layers import AETH, BTH, DETH, GRH, LRH, MAD, RETH, DirectedRouteSMP
+from support.crafting import from_fields
 from support.environment import DATA, reference
 
 

@@ -1,12 +1,10 @@
 """The fast codecs against the Scapy layers, and the layers against Linux's soft-iWARP."""
 
 from ipaddress import ip_address
-from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from layers.crafting import bits
 from scapy.layers.inet import IP, TCP
 from scapy.layers.inet6 import IPv6
 from scapy.layers.l2 import Dot1Q, Ether
@@ -27,9 +25,11 @@ from rdmalab.layers import (
     MPARequest,
     RDMAPReadRequest,
 )
+from support.crafting import bits
+from support.environment import DATA
 
-RECORDING = Path(__file__).parents[1] / "data/linux-rdma/siw_crc_rping.pcap"
-quickly = settings(derandomize=True, deadline=None, max_examples=60)
+RECORDING = DATA / "linux-rdma/siw_crc_rping.pcap"
+quickly = settings(max_examples=60)
 
 
 @st.composite

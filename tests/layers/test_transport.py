@@ -3,7 +3,6 @@
 import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
-from layers.crafting import CARRIERS, SMP_CARRIER, dissect, ether, from_fields, ipv4, ipv6
 from scapy.contrib import roce
 from scapy.layers.inet import IP, UDP
 from scapy.layers.inet6 import IPv6
@@ -29,6 +28,7 @@ from rdmalab.layers import (
     ImmDt,
     NodeInfo,
 )
+from support.crafting import CARRIERS, SMP_CARRIER, dissect, ether, from_fields, ipv4, ipv6
 
 WRITE = BTH(opcode="RC_WRITE_ONLY", dqpn=0x11, psn=7) / RETH(va=0x1000, rkey=0x22) / b"abc"
 every_carrier = pytest.mark.parametrize("carrier", CARRIERS.values(), ids=CARRIERS)

@@ -5,7 +5,6 @@ import random
 import subprocess
 
 import pytest
-from layers.crafting import CARRIERS, SMP_CARRIER, ether
 from scapy.utils import wrpcap
 
 from rdmalab.layers import (
@@ -38,6 +37,7 @@ from rdmalab.layers import (
     ReadyToUse,
     SwitchInfo,
 )
+from support.crafting import CARRIERS, SMP_CARRIER, ether
 from support.environment import require_tool
 
 SAMPLES = 8

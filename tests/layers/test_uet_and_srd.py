@@ -6,7 +6,6 @@ from random import Random
 import pytest
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
-from layers.crafting import ether, from_fields, ipv4, ipv6
 from scapy.layers.inet import UDP
 from scapy.layers.l2 import Dot1Q, Ether
 from scapy.packet import Raw
@@ -20,6 +19,7 @@ from protocols.wire.multipath.frames import transport_crc
 from protocols.wire.multipath.packets import Envelope, Feedback, Segment
 from protocols.wire.packet import NO_VLAN
 from rdmalab.layers import PDS, SES, SRD, SESAtomic, SESData, SESResponse
+from support.crafting import ether, from_fields, ipv4, ipv6
 from support.environment import reference
 from support.sprayed_pair import MTU, SprayedPair, hostile_channel
 
@@ -172,7 +172,7 @@ def with_layers(packet, version, vlan):
     return bytes(frame / whole[len(frame) :][:24]).ljust(60, b"\0")
 
 
-@settings(max_examples=20, phases=[Phase.generate], deadline=None, derandomize=True)
+@settings(max_examples=20, phases=[Phase.generate])
 @given(
     mode=st.sampled_from(
         [{"udp_port": 1021}, {}, {"ordered": True}, {"credit": MTU}, {"credit": 1, "ordered": True}]

@@ -53,8 +53,7 @@ class Fabric:
         engine, channel = self.network.engine, self.network.channel
         end = engine.now + MILLISECOND // 2
         while engine.now < end:
-            while channel.inputs:
-                channel.apply(self.controller.handle(engine.now, channel.inputs.popleft()))
+            channel.answer_with(self.controller)
             engine.run_through(min(end, channel.deadline))
             channel.check_deadline()
 

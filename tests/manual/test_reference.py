@@ -9,7 +9,6 @@ from rdmalab.reference.json_schema import json_schema
 from rdmalab.reference.keys import about, keys_of, meanings, tables_in, top_level_keys
 from rdmalab.reference.page import reference_page
 from rdmalab.runs.source import bundled_examples
-from support.command import rdmalab_command
 from support.environment import REPOSITORY
 
 VALIDATOR = Draft7Validator(json_schema())
@@ -48,8 +47,8 @@ def test_every_meaning_has_its_key():
     assert [(table, key) for table, key in described if key not in known.get(table, ())] == []
 
 
-def test_the_command_prints_a_valid_schema(tmp_path):
-    printed = json.loads(rdmalab_command("schema", cwd=tmp_path).stdout)
+def test_the_command_prints_a_valid_schema(cli):
+    printed = json.loads(cli("schema").out)
     Draft7Validator.check_schema(printed)
     assert printed["properties"]["nic"]["properties"]["rnr_timer"]["default"] == "640us"
 

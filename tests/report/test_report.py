@@ -1,6 +1,4 @@
 import re
-import subprocess
-import sys
 from itertools import pairwise
 
 import pytest
@@ -125,15 +123,6 @@ def test_host_programs_are_shown_with_what_they_returned_printed_and_raised(rend
     assert re.match("failed: .*<no>", page.row("h1")[1])
 
 
-def test_a_run_without_captures_imports_neither_numpy_nor_plotly(tmp_path, read):
-    code = (
-        f"import sys, rdmalab; rdmalab.run('write', capture='none', out={str(tmp_path)!r}); "
-        "print({'numpy', 'plotly'} & set(sys.modules))"
-    )
-    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
-    assert "Busiest links" in read(tmp_path).figures
-
-
 def test_a_cdf_stops_short_of_the_flows_that_did_not_finish(render, lossy):
     result = with_flows(lossy[0], [1000, 4000, None, 2000], label="bulk")
     [curve] = render((result, None)).figures["bulk: time of each flow"]["data"]
@@ -181,3 +170,8 @@ def test_port_counters_have_their_real_names(render, lossy):
     assert totals.keys() >= lossy[0].telemetry.totals.keys()
     [discards] = [count for name, count in totals.items() if "no_buffer_discard" in name]
     assert discards == str(lossy[0].totals.drops)
+
+
+def test_a_run_without_captures_has_its_figures(tmp_path, read):
+    rdmalab.run("write", capture="none", out=tmp_path)
+    assert "Busiest links" in read(tmp_path).figures

@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 import rdmalab
 from rdmalab.runs.execution import RunOptions, execute_run
 from rdmalab.runs.source import load_source
+from support.results import assert_conserved
 from support.scenarios import (
     FABRICS,
     WIRES,
@@ -19,12 +20,6 @@ from support.scenarios import (
 )
 
 
-def assert_balanced(result):
-    packets = result.packets
-    assert packets.sent == packets.delivered + packets.dropped + packets.queued
-    assert packets.dropped == sum(entry.packets for entry in result.drops)
-
-
 @pytest.mark.parametrize(("fabric", "lane"), [("infiniband", 0), ("roce-pfc", 3)])
 def test_a_ring_deadlocks_and_the_cycle_is_named(fabric, lane):
     result = rdmalab.run("deadlock", fabric=fabric)
@@ -34,7 +29,7 @@ def test_a_ring_deadlocks_and_the_cycle_is_named(fabric, lane):
     }
     assert {(flow.status, flow.fct_ns) for flow in result.flows} == {("unfinished", None)}
     assert result.packets.queued > 0
-    assert_balanced(result)
+    assert_conserved(result)
 
 
 @pytest.mark.parametrize("fabric", ["infiniband", "roce-pfc"])
@@ -60,7 +55,7 @@ def test_congestion_cut_short_is_stalled_and_no_deadlock(fabric, limit):
     result = rdmalab.run(document, fabric=fabric)
     assert (result.verdict, result.deadlock_cycle) == ("stalled", None)
     assert f"run.time_limit ({limit})" in result.reason
-    assert_balanced(result)
+    assert_conserved(result)
 
 
 @pytest.mark.parametrize("fabric", WIRES)
@@ -168,7 +163,7 @@ def test_an_interrupted_run_keeps_its_flows(looks):
     result = execute_run(source, None, RunOptions(should_stop=lambda: next(answers)))
     assert (result.verdict, result.flows[0].status) == ("interrupted", "unfinished")
     assert (result.totals.data_packets > 0) == (looks > 0)
-    assert_balanced(result)
+    assert_conserved(result)
 
 
 def test_a_fault_that_never_strikes_is_pointed_out():
@@ -203,4 +198,4 @@ def test_every_packet_is_accounted_for_and_data_arrives_once(fabric, op, loss, a
     assert result.totals.data_packets == (4 * 2 + 3) * 20
     assert result.packets.queued == 0
     assert all(flow.fct_ns >= flow.ideal_ns for flow in result.flows)
-    assert_balanced(result)
+    assert_conserved(result)

@@ -6,7 +6,6 @@ import tomli_w
 
 import rdmalab
 from emu.scenario.load.errors import ScenarioError
-from support.command import rdmalab_command
 from support.routes import judged
 from support.scenarios import flow, leaf_spine, permutation, scenario, star
 
@@ -95,7 +94,7 @@ def test_an_engine_that_does_not_fit_is_an_error(settings, message):
         rdmalab.run("deadlock", settings=settings)
 
 
-def test_the_command_warns_once_even_of_a_run_that_is_cut_short(tmp_path):
+def test_the_command_warns_once_even_of_a_run_that_is_cut_short(cli):
     arguments = "run", "deadlock", "--capture", "none", "--set", "run.time_limit=1us"
-    done = rdmalab_command(*arguments, cwd=tmp_path)
-    assert done.stderr.count("credit loop, s0 -> s1 -> s2 -> s3 -> s4 -> s0") == 1
+    done = cli(*arguments)
+    assert done.err.count("credit loop, s0 -> s1 -> s2 -> s3 -> s4 -> s0") == 1

@@ -4,7 +4,6 @@ import os
 import signal
 import subprocess
 import sys
-import time
 from contextlib import ExitStack, contextmanager
 
 import pytest
@@ -15,6 +14,7 @@ from rdmalab.runs.source import load_source
 from rdmalab.study.batch import Workers
 from rdmalab.study.sweep import execute_sweep, parse_axes
 from support.command import COMMAND, rdmalab_command
+from support.shell import wait_until
 
 SCENARIO = """
 [topology]
@@ -63,13 +63,6 @@ args = {{ step = 0, trap = '{folder / "trap"}', action = "{action}" }}
 STEPS = ["workload.1.args.step=1,2,3"]
 
 
-def wait_for(condition):
-    deadline = time.monotonic() + 120
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
-
-
 @contextmanager
 def started(*arguments, cwd):
     process = subprocess.Popen(arguments, cwd=cwd, stderr=subprocess.DEVNULL)
@@ -90,19 +83,19 @@ def scheduler(tmp_path_factory):
     dask = [sys.executable, "-m", "dask"]
     with ExitStack() as stack:
         stack.enter_context(started(*dask, "scheduler", "--port", "0", *shared, cwd=folder))
-        wait_for(lambda: file.exists() and file.read_text().endswith("}"))
+        wait_until(lambda: file.exists() and file.read_text().endswith("}"))
         for _ in range(2):
             worker = ["worker", "--no-nanny", "--nthreads", "1", "--local-directory", str(folder)]
             stack.enter_context(started(*dask, *worker, *shared, cwd=folder))
         yield json.loads(file.read_text())["address"]
 
 
-def test_the_command_prints_the_grid_in_order_and_writes_it_as_csv(tmp_path):
+def test_the_command_prints_the_grid_in_order_and_writes_it_as_csv(cli, tmp_path):
     (tmp_path / "s.toml").write_text(SCENARIO)
     options = ["--vary", GRID[0], "--vary", GRID[1], "--seeds", 2, "--jobs", 1]
-    done = rdmalab_command("sweep", "s.toml", *options, "--out", "o", "--json", cwd=tmp_path)
-    assert done.returncode == 0, done.stderr
-    printed = json.loads(done.stdout)
+    done = cli("sweep s.toml", *options, "--out", "o", "--json")
+    assert done.status == 0, done.err
+    printed = json.loads(done.out)
     assert list(printed) == ["format", "runs"]
     expected = [
         {"fabric.kind": fabric, "workload.size": size, "seed": seed}
@@ -117,9 +110,9 @@ def test_the_command_prints_the_grid_in_order_and_writes_it_as_csv(tmp_path):
         alone = rdmalab.run(tmp_path / "s.toml", settings=settings)
         assert row["digest"] == alone.digest
         assert float(row["incast.max_ns"]) == max(flow.fct_ns for flow in alone.flows)
-    table = rdmalab_command("sweep", "s.toml", *options, "--out", "o", cwd=tmp_path)
-    assert "reusing 8 of 8 runs" in table.stderr
-    assert table.stdout.count("complete") == 4
+    table = cli("sweep s.toml", *options, "--out", "o")
+    assert "reusing 8 of 8 runs" in table.err
+    assert table.out.count("complete") == 4
 
 
 def test_one_process_a_pool_and_dask_write_the_same_bytes(tmp_path, scheduler):
@@ -150,8 +143,8 @@ def test_an_interrupted_sweep_resumes(tmp_path):
     (tmp_path / "s.toml").write_text(trapped(tmp_path, "wait"))
     arguments = ["sweep", "s.toml", "--vary", STEPS[0], "--jobs", "2", "--out", "o", "--json"]
     with started(*COMMAND, *arguments, cwd=tmp_path) as process:
-        wait_for(lambda: len(list(tmp_path.glob("o/runs/*.json"))) == 2)
-        wait_for(lambda: not (tmp_path / "trap").exists())
+        wait_until(lambda: len(list(tmp_path.glob("o/runs/*.json"))) == 2)
+        wait_until(lambda: not (tmp_path / "trap").exists())
         process.send_signal(signal.SIGINT)
         assert process.wait(30) == 1
     done = rdmalab_command(*arguments, cwd=tmp_path)

@@ -10,7 +10,7 @@ def same_both_ways(document, folder, **options):
         rdmalab.run(document, live=name == "live", capture="all", out=folder / name, **options)
         for name in ("live", "embedded")
     )
-    for part in ("digest", "totals", "drops", "programs", "collectives", "warnings"):
+    for part in ("digest", "totals", "drops", "failures", "programs", "collectives", "warnings"):
         assert getattr(live, part) == getattr(embedded, part), part
     assert capture_bytes(folder / "live") == capture_bytes(folder / "embedded")
     return live

@@ -19,7 +19,5 @@ def brought_up(topology, fabric, directly):
     )
     network.power_on()
     while simulation.epoch is None and simulation.advance():
-        while network.channel.inputs:
-            event = network.channel.inputs.popleft()
-            network.channel.apply(controller.handle(network.engine.now, event))
+        network.channel.answer_with(controller)
     return network, controller

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from scapy.utils import RawPcapNgReader, RawPcapReader
 
 from protocols.wire.codec import decode
+from support.environment import DATA, reference
 
 _PACKET_BLOCK = 6
 _ERF = 197
@@ -35,9 +36,23 @@ def records(folder, node):
     return found
 
 
-def pcap_frames(path):
+def timed_frames(path):
+    """(nanoseconds, frame) of a pcap file, or of a pcapng file that a run wrote."""
     with RawPcapReader(str(path)) as reader:
-        return [data for data, _ in reader]
+        if isinstance(reader, RawPcapNgReader):
+            return [(meta.tshigh << 32 | meta.tslow, data) for data, meta in reader]
+        tick_ns = 1 if reader.nano else 1000
+        return [(meta.sec * 10**9 + meta.usec * tick_ns, data) for data, meta in reader]
+
+
+def pcap_frames(path):
+    return [data for _, data in timed_frames(path)]
+
+
+def linux_frames(name):
+    """Of a recording of Linux's RDMA. Only a few of those are in the repository."""
+    relative = f"linux-rdma/{name}.pcap"
+    return pcap_frames(DATA / relative if (DATA / relative).exists() else reference(relative))
 
 
 def thin_copy(pcapng, folder, share, draw):

@@ -367,7 +367,7 @@ LIBERTIES = {
     "waits-longer-after-rnr": (" + rnr_seconds(timer)", " + 2 * rnr_seconds(timer)"),
     "goes-back-further": (
         RETRY,
-        RETRY + "            self.next = self.sends[0].first\n",
+        RETRY + "            self.next = self.sends[0].first if self.sends else self.next\n",
         "go-back-n,",
         "",
     ),

@@ -7,7 +7,7 @@ import sys
 from contextlib import contextmanager
 from pathlib import Path
 
-from support.shell import wait_until
+from support.shell import wait_until_listening
 
 _MANAGER = (
     "import eventlet.wsgi; eventlet.wsgi.ALREADY_HANDLED = None; "
@@ -39,15 +39,10 @@ def ryu_manager(python, application, log):
         host, port = placeholder.getsockname()
     options = ["--ofp-listen-host", host, "--ofp-tcp-listen-port", str(port), "--verbose"]
 
-    def is_listening():
-        assert manager.poll() is None, log.read_text()
-        with socket.socket() as probe:
-            return probe.connect_ex((host, port)) == 0
-
     command = [python, "-I", "-c", _MANAGER, *options, application]
     with log.open("w") as file, subprocess.Popen(command, stdout=file, stderr=file) as manager:
         try:
-            wait_until(is_listening)
+            wait_until_listening(manager, port, log)
             yield f"{host}:{port}"
         finally:
             manager.kill()

@@ -41,3 +41,9 @@ def withhold(message, **keys):
 
 def storm(host="h1", **keys):
     return {"kind": "pause-storm", "host": host, **keys}
+
+
+def every_fault(*link):
+    chance = {"link": list(link), "both_ways": True, "match": "any", "probability": 0.04}
+    faults = [{"kind": kind, **chance} for kind in ("drop", "corrupt", "mark", "duplicate")]
+    return [*faults, {"kind": "delay", "by": "2us", **chance}]

@@ -1,6 +1,7 @@
 """Drives `rdmalab shell` through a pipe, a command at a time."""
 
 import json
+import socket
 import subprocess
 import threading
 import time
@@ -88,7 +89,16 @@ def processes_working_in(folder):
 
 
 def wait_until(condition):
-    deadline = time.monotonic() + 60
+    deadline = time.monotonic() + 120
     while not condition():
         assert time.monotonic() < deadline
         time.sleep(0.05)
+
+
+def wait_until_listening(process, port, log=None):
+    def is_listening():
+        assert process.poll() is None, log and log.read_text()
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", port)) == 0
+
+    wait_until(is_listening)

@@ -7,9 +7,3 @@ MODES = {
     "ordered": ("uet", {"uet.delivery": "ordered"}),
     "srd": ("srd", {}),
 }
-
-
-def every_fault(*link):
-    chance = {"link": list(link), "both_ways": True, "match": "any", "probability": 0.04}
-    faults = [{"kind": kind, **chance} for kind in ("drop", "corrupt", "mark", "duplicate")]
-    return [*faults, {"kind": "delay", "by": "2us", **chance}]

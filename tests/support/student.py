@@ -17,7 +17,7 @@ from rdmalab.labs.catalog import find_lab
 from rdmalab.labs.lab import solution_files
 from support.command import rdmalab_command
 from support.commands import require_commands
-from support.shell import wait_until
+from support.shell import wait_until_listening
 from support.tshark import tshark_rows
 
 _STEP = re.compile(r"```sh\n(.*?)```(?:\s*```mininet\n(.*?)```)?|^> \*\*(\w+)\*\*", re.S | re.M)
@@ -112,10 +112,4 @@ class Student:
 def _start_controller(stack, arguments, port):
     controller = stack.enter_context(subprocess.Popen([sys.executable, *arguments]))
     stack.callback(controller.kill)
-
-    def is_listening():
-        assert controller.poll() is None
-        with socket.socket() as probe:
-            return probe.connect_ex(("127.0.0.1", port)) == 0
-
-    wait_until(is_listening)
+    wait_until_listening(controller, port)

@@ -1,15 +1,12 @@
 """The output of iblinkinfo, and Slurm's topology.conf."""
 
-from pathlib import Path
-
 import pytest
 
-from support.environment import reference
+from support.environment import DATA, reference
 from topologies.files import load_topology, parse_topology
 from topologies.graph import End, IbAddress, TopologyError
 
-DATA = Path(__file__).parents[1] / "data/faults"
-LINKINFO = (DATA / "linkinfo.txt").read_text()
+LINKINFO = (DATA / "topologies/linkinfo.txt").read_text()
 LINES = """\
 0x00000000000000a1 "    a HCA-1"  2  1[  ] ==( 2X 53.125 Gbps Active/  LinkUp)==>  0x00000000000000c0  1  1[  ] "sw" (Could be 4X )
 0x00000000000000c0 "         sw"  1  1[  ] ==( 2X 53.125 Gbps Active/  LinkUp)==>  0x00000000000000a1  2  1[  ] "a HCA-1" (Could be 4X )
@@ -47,7 +44,7 @@ def test_iblinkinfo_with_a_line_for_each_port():
 
 
 def test_slurms_tree_from_its_file_or_from_scontrol():
-    topology = load_topology(DATA / "topology.conf")
+    topology = load_topology(DATA / "topologies/topology.conf")
     topology.check_connected()
     assert [topology.peers[host][0].node for host in topology.hosts] == ["leaf1"] * 2 + [
         "leaf2"

@@ -99,7 +99,7 @@ def test_a_truncated_gzip_is_refused(cluster):
         load_topology(cluster)
 
 
-@settings(max_examples=150, derandomize=True, suppress_health_check=list(HealthCheck))
+@settings(max_examples=150, suppress_health_check=list(HealthCheck))
 @given(st.integers(0, 1000), st.integers(0, 40), st.text('0189[]"x #()\n-', max_size=4))
 def test_a_damaged_file_loads_or_is_refused(cluster, at, length, junk):
     text = cluster.read_text()
@@ -109,7 +109,7 @@ def test_a_damaged_file_loads_or_is_refused(cluster, at, length, junk):
         assert all(topology.peer_of(far) == near for near, far in topology.links)
 
 
-@settings(max_examples=100, derandomize=True)
+@settings(max_examples=100)
 @given(st.lists(st.lists(st.text("aA1-/ é", max_size=3) | st.just("all"), min_size=1, max_size=2)))
 def test_names_are_always_usable_and_unique(wishes):
     names = unique_names(dict(enumerate(wishes)))

@@ -39,7 +39,7 @@ def test_a_write_over_three_unlike_links(fabric):
     assert result.ideal_ns == result.fct_ns
 
 
-@settings(max_examples=30, derandomize=True, deadline=None)
+@settings(max_examples=30)
 @given(
     st.lists(
         st.tuples(st.sampled_from([25, 100, 400]), st.integers(0, 2000)), min_size=1, max_size=4

@@ -46,7 +46,7 @@ def test_the_bill_follows():
     assert counts == {"nic": 4096, "switch": 5 * 4096 // 64, "copper": 4096, "optics": 2 * 4096}
 
 
-@settings(max_examples=60, derandomize=True, deadline=None)
+@settings(max_examples=60)
 @given(st.integers(2, 60), st.integers(1, 8), st.integers(4, 17), st.sampled_from([1, 1.5, 2, 3]))
 def test_any_size_fits_its_switches_and_is_a_regular_tree(hosts, rails, radix, ratio):
     try:

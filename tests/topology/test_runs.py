@@ -8,8 +8,7 @@ import tomli_w
 
 import rdmalab
 from emu.resolve import resolve
-from support.captures import capture_bytes
-from support.command import rdmalab_command
+from support.both_ways import same_both_ways
 from support.environment import reference
 from support.scenarios import WIRES, flow, permutation, scenario
 from support.shell import require_live
@@ -51,16 +50,10 @@ def on_class(tmp_path, text=DUMBBELL, **keys):
 @pytest.mark.parametrize("fabric", WIRES)
 @pytest.mark.slow
 def test_a_cluster_with_sparse_ports_is_the_same_live(cluster, tmp_path, fabric):
-    def run(name, live):
-        document = on_file(cluster, group_adapters=True)
-        document["workload"].append(flow("20KB", "beta:2", "alpha"))
-        result = rdmalab.run(document, fabric=fabric, live=live, capture="all", out=tmp_path / name)
-        assert result.verdict == "complete"
-        return result.digest, capture_bytes(tmp_path / name)
-
-    embedded = run("embedded", False)
     require_live()
-    assert run("live", True) == embedded
+    document = on_file(cluster, group_adapters=True)
+    document["workload"].append(flow("20KB", "beta:2", "alpha"))
+    assert same_both_ways(document, tmp_path, fabric=fabric).verdict == "complete"
 
 
 def test_a_saved_scenario_outlives_its_file_and_folder(cluster, tmp_path):
@@ -113,11 +106,10 @@ def test_rails_carry_traffic_side_by_side(fabric):
 
 @pytest.mark.parametrize("fabric", WIRES)
 @pytest.mark.slow
-def test_rails_are_the_same_live(fabric):
+def test_rails_are_the_same_live(fabric, tmp_path):
     require_live()
     document = scenario(RAIL, permutation("9KB", shift=2, rail=1), flow(1, "h0:1", "h0:2"))
-    live, embedded = (rdmalab.run(document, fabric=fabric, live=live) for live in (True, False))
-    assert (live.verdict, live.digest) == ("complete", embedded.digest)
+    assert same_both_ways(document, tmp_path, fabric=fabric).verdict == "complete"
 
 
 @pytest.mark.parametrize(
@@ -164,13 +156,13 @@ def test_a_mininet_files_mistakes_are_named(tmp_path, text, keys, message):
         resolve(on_class(tmp_path, text, **keys))
 
 
-def test_the_command_summarises_and_exports(cluster, tmp_path):
+def test_the_command_summarises_and_exports(cluster, cli, tmp_path):
     before = cluster.read_text()
     (tmp_path / "rail.toml").write_text(tomli_w.dumps({"topology": RAIL | {"rate": "33Gbps"}}))
-    exported = rdmalab_command("topology", "rail.toml", "--export", "out.topo", cwd=tmp_path)
-    assert "8 host-switch, 33 Gb/s, 1,000 ns" in exported.stdout
-    assert "written as 4xQDR (32 Gb/s)" in exported.stderr
-    summary = json.loads(rdmalab_command("topology", "out.topo", "--json", cwd=tmp_path).stdout)
+    exported = cli("topology rail.toml --export out.topo")
+    assert "8 host-switch, 33 Gb/s, 1,000 ns" in exported.out
+    assert "written as 4xQDR (32 Gb/s)" in exported.err
+    summary = json.loads(cli("topology out.topo --json").out)
     assert (summary["hosts"], summary["nics"]) == (["h0", "h1", "h2", "h3"], 8)
-    refused = rdmalab_command("topology", "rail.toml", "--export", cluster, cwd=tmp_path)
-    assert (refused.returncode, cluster.read_text()) == (2, before)
+    refused = cli("topology rail.toml --export", cluster)
+    assert (refused.status, cluster.read_text()) == (2, before)

@@ -1,9 +1,8 @@
 from collections import Counter
-from pathlib import Path
 
 import pytest
 
-from support.environment import reference
+from support.environment import DATA, reference
 from topologies import builders
 from topologies.files import load_topology, parse_topology
 from topologies.graph import End, TopologyError
@@ -109,7 +108,7 @@ def test_links_beyond_the_count_are_named():
 
 
 def test_simais_gpus_are_hosts_or_their_servers_nics():
-    path = Path(__file__).parents[1] / "data/faults/simai_style.txt"
+    path = DATA / "topologies/simai_style.txt"
     topology = load_topology(path)
     topology.check_connected()
     assert list(cables(topology)) == [(f"h{gpu}", "s6", 100, 500) for gpu in range(4)]

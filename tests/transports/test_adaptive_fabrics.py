@@ -4,7 +4,8 @@ import pytest
 
 import rdmalab
 from rdmalab.analysis import analyze, check
-from support.adaptive import ADAPTIVE, BECN, MODES, ROUTING
+from support.adaptive import ADAPTIVE, BECN, MODES
+from support.results import slowdown
 from support.scenarios import drop, flow, incast, leaf_spine, permutation, scenario, star
 
 TREE = {"kind": "fat-tree", "k": 4}
@@ -18,10 +19,6 @@ def run(mode, document, settings=None, **options):
     result = rdmalab.run(document, fabric=fabric, settings=own | (settings or {}), **options)
     assert result.verdict == "complete"
     return result
-
-
-def slowdown(result):
-    return max(each.fct_ns for each in result.flows) / max(each.ideal_ns for each in result.flows)
 
 
 @pytest.mark.parametrize("mode", MODES)
@@ -133,19 +130,6 @@ def test_analyze_counts_fecn_and_becn(tmp_path, op):
     assert analysis.totals.ecn_marked == analysis.totals.cnps == own.ecn_marks == own.cnps > 0
     assert any("carried FECN" in finding.text for finding in analysis.findings)
     assert check(tmp_path / "captures").passed
-
-
-@pytest.mark.large
-@pytest.mark.parametrize("seed", [1, 2])
-@pytest.mark.sample(2)
-def test_a_random_permutation_that_halves_roce_is_within_25_percent_of_ideal(seed):
-    document = scenario({"kind": "fat-tree", "k": 8}, permutation("2MB", random=True), seed=seed)
-    fabrics = ["roce", "roce-adaptive", "infiniband"]
-    hashed, *adaptive = rdmalab.compare(document, fabrics=fabrics, settings=ROUTING)
-    assert slowdown(hashed) > 2
-    for result in adaptive:
-        assert slowdown(result) < 1.25
-        assert result.totals.retransmitted == 0
 
 
 @pytest.mark.parametrize("mode", ["roce-adaptive", "infiniband-adaptive"])

@@ -54,12 +54,12 @@ def test_a_random_lone_flow_never_beats_its_ideal_time(seed):
     "name", ["fct-below-ideal-sprayed", "fct-below-ideal-tcp", "ideal-iwarp-window"]
 )
 def test_spraying_short_segments_and_small_windows_do_not_beat_it(name):
-    for flow in rdmalab.run(DATA / "faults" / f"{name}.toml").flows:
+    for flow in rdmalab.run(DATA / "scenarios" / f"{name}.toml").flows:
         assert flow.fct_ns >= flow.ideal_ns
 
 
 def test_a_sprayed_flow_has_the_rate_of_all_its_uplinks():
-    (flow,) = rdmalab.run(DATA / "faults" / "fct-below-ideal-sprayed.toml").flows
+    (flow,) = rdmalab.run(DATA / "scenarios" / "fct-below-ideal-sprayed.toml").flows
     on_two_uplinks_ns = 143_050 * 8 / (2 * 10)
     # There and back: eight cables, six switches, and the two NICs.
     least_ns = on_two_uplinks_ns + 8 * 1000 + 6 * 400 + 2 * 1150

@@ -1,8 +1,10 @@
-"""uet against the consortium's simulator, and both sprayed fabrics where hashed flows collide."""
+"""uet against the consortium's simulator, and all fabrics that spray where hashed flows collide."""
 
 import pytest
 
 import rdmalab
+from support.adaptive import ROUTING
+from support.results import last_ns, slowdown
 from support.scenarios import incast, permutation, scenario
 
 pytestmark = pytest.mark.large
@@ -21,11 +23,6 @@ PERMUTATION = permutation("20MB", shift=64)
 INCAST = incast([f"h{index}" for index in range(64, 128, 4)], "2MB", dst="h0")
 
 
-def last_us(result):
-    assert result.verdict == "complete"
-    return max(flow.fct_ns for flow in result.flows) / 1e3
-
-
 @pytest.mark.parametrize(
     ("workload", "congestion", "htsim_us"),
     [
@@ -38,16 +35,15 @@ def last_us(result):
 @pytest.mark.sample(4)
 def test_the_last_completion_is_within_10_percent_of_htsims(workload, congestion, htsim_us):
     document = scenario(FAT_TREE, workload, uet=HTSIM | {"congestion": congestion})
-    assert last_us(rdmalab.run(document, fabric="uet")) == pytest.approx(htsim_us, rel=0.1)
+    assert last_ns(rdmalab.run(document, fabric="uet")) == pytest.approx(htsim_us * 1e3, rel=0.1)
 
 
 @pytest.mark.parametrize("seed", [1, 2])
 @pytest.mark.sample(2)
 def test_a_random_permutation_that_halves_roce_is_within_25_percent_of_ideal(seed):
     document = scenario(FAT_TREE, permutation("2MB", random=True), seed=seed)
-    slowdowns = {
-        result.fabric: last_us(result) * 1e3 / max(flow.ideal_ns for flow in result.flows)
-        for result in rdmalab.compare(document, fabrics=["roce", "uet", "srd"])
-    }
-    assert slowdowns["roce"] > 2
-    assert max(slowdowns["uet"], slowdowns["srd"]) < 1.25
+    hashed, *sprayed = rdmalab.compare(document, fabrics=["roce", "uet", "srd"])
+    adaptive = rdmalab.compare(document, fabrics=["roce-adaptive", "infiniband"], settings=ROUTING)
+    assert slowdown(hashed) > 2
+    assert max(map(slowdown, [*sprayed, *adaptive])) < 1.25
+    assert [result.totals.retransmitted for result in adaptive] == [0, 0]

@@ -9,8 +9,19 @@ from emu.engine.events import Timer
 from protocols.wire.multipath import packets as sprayed
 from protocols.wire.multipath.packets import Feedback, Segment
 from support.captures import records
-from support.scenarios import drop, flow, incast, leaf_spine, permutation, scenario, star, withhold
-from support.sprayed import MODES, every_fault
+from support.results import assert_conserved, last_ns
+from support.scenarios import (
+    drop,
+    every_fault,
+    flow,
+    incast,
+    leaf_spine,
+    permutation,
+    scenario,
+    star,
+    withhold,
+)
+from support.sprayed import MODES
 
 every_mode = pytest.mark.parametrize("mode", MODES)
 NS_PER_BYTE = 0.08
@@ -24,14 +35,8 @@ def run(mode, topology, *workloads, settings=None, out=None, capture="hosts", **
     document = scenario(topology, *workloads, **tables)
     settings = own | (settings or {})
     result = rdmalab.run(document, fabric=fabric, settings=settings, out=out, capture=capture)
-    packets = result.packets
-    assert packets.sent == packets.delivered + packets.dropped + packets.queued
+    assert_conserved(result)
     return result
-
-
-def last_ns(result):
-    assert result.verdict == "complete", result.reason
-    return max(each.fct_ns for each in result.flows)
 
 
 def wire_ns(payload_bytes):

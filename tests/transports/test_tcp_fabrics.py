@@ -5,6 +5,7 @@ import subprocess
 import pytest
 
 import rdmalab
+from support.results import assert_conserved
 from support.scenarios import drop, flow, incast, leaf_spine, permutation, scenario, star
 from support.tshark import tshark_rows
 
@@ -15,8 +16,7 @@ WIRE_BYTES = 14 + 20 + 20 + 24  # Ethernet, IP, TCP, and what a capture does not
 def run(kind, topology, *workloads, out=None, fabric=None, **tables):
     document = scenario(topology, *workloads, fabric={"kind": kind, **(fabric or {})}, **tables)
     result = rdmalab.run(document, out=out, capture="hosts" if out else "none")
-    packets = result.packets
-    assert packets.sent == packets.delivered + packets.dropped + packets.queued
+    assert_conserved(result)
     return result
 
 

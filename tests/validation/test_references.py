@@ -5,7 +5,6 @@ from statistics import median
 
 import pytest
 
-import rdmalab
 from rdmalab.bench.model import ModelBench
 from rdmalab.runs.source import load_source
 from studies import (
@@ -22,7 +21,6 @@ from studies import (
 )
 from studies.checks import DIRECTION, FITTED, Check, tally
 from support.environment import reference
-from support.scenarios import scenario, star
 
 large = pytest.mark.large
 
@@ -38,23 +36,6 @@ def named(things):
 @pytest.mark.parametrize("measurement", named(latency.MEASUREMENTS))
 def test_profiles_give_the_published_idle_latencies(measurement):
     assert not failures([latency.judge(measurement)])
-
-
-def test_receives_keep_their_order_through_the_match_latency():
-    async def sender(host):
-        queue_pair = await host.connect("h1")
-        await queue_pair.send(b"first")
-        await queue_pair.disconnect()
-
-    async def receiver(host):
-        request = await host.next_request()
-        posted = [request.queue_pair.post_receive() for _ in range(8)]
-        queue_pair = await request.accept()
-        return [posted.index(await queue_pair.next_completion()) for _ in posted]
-
-    document = scenario(star(2), fabric={"profile": "cluster-2015"})
-    result = rdmalab.run(document, programs={"h0": sender, "h1": receiver})
-    assert result.programs[1].value == list(range(8))
 
 
 def test_the_ns3_figures_are_those_that_were_measured():

@@ -6,7 +6,6 @@ from dataclasses import replace
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from layers.crafting import SMP_CARRIER, bits
 from scapy.layers.inet import IP, UDP
 from scapy.layers.inet6 import IPv6
 from scapy.layers.l2 import Dot1Q, Ether
@@ -18,6 +17,7 @@ from protocols.wire.codec import decode, encode, encode_start
 from protocols.wire.infiniband import mad
 from protocols.wire.payload import bulk_payload
 from rdmalab import layers
+from support.crafting import SMP_CARRIER, bits
 
 SHORTEST_FRAME = 60
 

@@ -9,6 +9,7 @@ from emu.scenario.load.errors import ScenarioError
 from rdmalab.analysis import analyze
 from support.both_ways import same_both_ways
 from support.jobs import collective, run_job, training
+from support.results import assert_conserved
 from support.scenarios import drop, flow, leaf_spine, scenario, star
 from support.shell import require_live
 from support.tshark import tshark_rows
@@ -93,8 +94,7 @@ def test_no_loss_or_duplicate_changes_a_sum():
     result = run(troubled())
     assert (result.verdict, result.collectives[0].wrong_elements) == ("complete", 0)
     assert {"h0", "leaf0", "leaf1", "spine0"} == {each.node for each in result.drops}
-    packets = result.packets
-    assert packets.sent == packets.delivered + packets.dropped
+    assert_conserved(result, drained=True)
 
 
 def test_it_is_the_same_embedded_and_live(tmp_path):

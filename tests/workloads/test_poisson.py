@@ -14,7 +14,6 @@ import rdmalab
 from emu.nic.driver import Driver
 from emu.resolve import resolve
 from emu.scenario.tables.traffic.poisson import SizeDistribution, read_cdf
-from support.command import rdmalab_command
 from support.environment import reference
 from support.scenarios import drop, scenario, star
 
@@ -144,7 +143,7 @@ def test_resends_are_counted_after_their_connections_have_gone():
     assert len({flow.src_qp for flow in result.flows}) == len(result.flows)
 
 
-def test_a_saved_run_needs_no_other_file(tmp_path):
+def test_a_saved_run_needs_no_other_file(cli, tmp_path):
     given = tmp_path / "given"
     given.mkdir()
     (given / "sizes.txt").write_bytes("0 0\r\n20000 100\r\n".encode("utf-16"))
@@ -157,11 +156,9 @@ def test_a_saved_run_needs_no_other_file(tmp_path):
     shutil.rmtree(given)
     assert rdmalab.run(moved / "scenario.toml").digest == first.digest
 
-    again = rdmalab_command(
-        "run", moved / "scenario.toml", "--capture=none", "--out=o", cwd=tmp_path
-    )
-    assert "poisson: slowdown" in again.stdout
-    assert f"to 10 KB, {first.slowdowns[-2].flows} flows" in again.stdout
+    again = cli("run", moved / "scenario.toml", "--capture=none", "--out=o")
+    assert "poisson: slowdown" in again.out
+    assert f"to 10 KB, {first.slowdowns[-2].flows} flows" in again.out
 
 
 @pytest.mark.slow

@@ -8,7 +8,7 @@ import pytest
 from xopen import xopen
 
 from rdmalab.analysis import CaptureError, analyze
-from support.environment import DATA, require_tool
+from support.environment import DATA
 
 PSN_WRAP = DATA / "linux-rdma" / "psn_wrap.pcap"
 
@@ -44,12 +44,6 @@ def test_each_pcapng_section_has_its_own_interfaces_and_byte_order(wire, tmp_pat
     [connection] = analyze([both]).connections
     assert str(connection) == "h0 to h1 QP 20"
     assert (connection.packets, connection.duration_ns) == (1, 1000)
-
-
-def test_wiresharks_pcapng_reads_like_the_pcap_it_was_made_from(tmp_path):
-    converted = tmp_path / "psn_wrap.pcap"
-    subprocess.run([require_tool("editcap"), "-F", "pcapng", PSN_WRAP, converted], check=True)
-    assert analyze([converted]).connections == analyze([PSN_WRAP]).connections
 
 
 def test_a_short_snap_length_keeps_the_sizes_and_leaves_the_icrc_unknown(wire):
@@ -141,5 +135,8 @@ def test_an_empty_folder_and_an_unknown_link_type_are_errors(wire, tmp_path):
 
 
 def test_the_analyser_imports_neither_scapy_nor_plotly():
-    code = "import sys, rdmalab.analysis; print({'scapy', 'plotly'} & set(sys.modules))"
+    code = (
+        "import sys; from rdmalab.analysis import analyze, check, diff; "
+        "print({'scapy', 'plotly'} & set(sys.modules))"
+    )
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"

@@ -10,11 +10,11 @@ from scapy.layers.l2 import Ether
 from rdmalab.analysis import check
 from rdmalab.analysis.conformance.breach import Rule
 from rdmalab.layers import BTH, LRH, FlowControl
-from support.environment import DATA, reference
+from support.environment import DATA, REPOSITORY, reference
 
 SEND_FIRST, SEND_MIDDLE, SEND_LAST = 0x00, 0x01, 0x02
 WRITE_FIRST, WRITE_MIDDLE, WRITE_LAST, WRITE_ONLY = 0x06, 0x07, 0x08, 0x0A
-READ_FIRST, READ_MIDDLE, READ_LAST, READ_ONLY = 0x0D, 0x0E, 0x0F, 0x10
+READ_FIRST, READ_LAST, READ_ONLY = 0x0D, 0x0F, 0x10
 FLUSH = 0x1C
 
 
@@ -185,13 +185,6 @@ def test_a_planted_violation_is_named_with_its_rule_and_frame_and_nothing_else_i
     assert (result.passed, result.counts) == (False, {rule: 1})
 
 
-def test_every_rule_has_a_planted_violation():
-    # tests/input/test_check.py plants a bad "checksum" on each fabric that has one, and the
-    # mutants of tests/conform break "cm".
-    here = "".join(path.read_text() for path in Path(__file__).parent.glob("test_*.py"))
-    assert [rule for rule in get_args(Rule) if f'"{rule}"' not in here] == []
-
-
 @pytest.mark.parametrize("name", INNOCENT)
 def test_innocent_traffic_passes(wire, name):
     assert check(capture(wire, INNOCENT[name])).violations == []
@@ -222,3 +215,9 @@ def test_every_real_capture_passes(folder):
     results = {path.name: check(path) for path in reference(folder).glob("*.pcap")}
     assert {name: each.counts for name, each in results.items() if not each.passed} == {}
     assert sum(each.rdma_packets for each in results.values()) > 1000
+
+
+def test_every_rule_has_a_planted_violation():
+    files = [*Path(__file__).parent.glob("test_*.py"), REPOSITORY / "tests/conform/test_check.py"]
+    here = "".join(path.read_text() for path in files)
+    assert [rule for rule in get_args(Rule) if f'"{rule}"' not in here] == []

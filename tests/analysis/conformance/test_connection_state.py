@@ -9,10 +9,9 @@ from msgspec.structs import replace
 from rdmalab.analysis import analyze, check, diff
 from rdmalab.analysis.output.junit import write_junit
 from rdmalab.testing import Capture
-from support.command import rdmalab_command
 from support.environment import DATA, require_tool
 
-FAULTS = DATA / "faults"
+CAPTURES = DATA / "captures"
 NAK = 0x60
 
 
@@ -22,13 +21,13 @@ def rules(violations):
 
 def test_a_good_responder_passes_in_each_view():
     for name in ("", "h0.pcapng", "h1.pcapng"):
-        result = check(FAULTS / "responder-good" / name)
+        result = check(CAPTURES / "responder-good" / name)
         assert (result.violations, result.suspected) == ([], [])
 
 
 @pytest.mark.parametrize("name", ["", "h1.pcapng"])
 def test_an_ack_over_a_gap_is_a_violation_and_the_data_is_lost(name):
-    path = FAULTS / "responder-ack-over-gap" / name
+    path = CAPTURES / "responder-ack-over-gap" / name
     [violation] = check(path).violations
     assert (violation.rule, violation.frame) == ("ack-over-gap", 24)
     assert "PSN 108" in violation.text
@@ -40,7 +39,7 @@ def test_an_ack_over_a_gap_is_a_violation_and_the_data_is_lost(name):
 
 def test_without_port_names_two_views_prove_an_ack_over_a_gap_and_one_suggests_it(tmp_path):
     for host in ("h0", "h1"):
-        source = FAULTS / "responder-ack-over-gap" / f"{host}.pcapng"
+        source = CAPTURES / "responder-ack-over-gap" / f"{host}.pcapng"
         command = [require_tool("editcap"), "-F", "nsecpcap", source, tmp_path / f"{host}.pcap"]
         subprocess.run(command, check=True)
     assert check(tmp_path).counts == {"ack-over-gap": 1}
@@ -49,14 +48,14 @@ def test_without_port_names_two_views_prove_an_ack_over_a_gap_and_one_suggests_i
 
 
 def test_a_packet_that_only_the_responders_capture_lacks_is_no_violation(tmp_path):
-    good, thinned = FAULTS / "responder-good", tmp_path / "h1.pcapng"
+    good, thinned = CAPTURES / "responder-good", tmp_path / "h1.pcapng"
     subprocess.run([require_tool("editcap"), good / "h1.pcapng", thinned, "7"], check=True)
     result = check([good / "h0.pcapng", thinned])
     assert (result.violations, result.suspected) == ([], [])
 
 
 def test_an_msn_that_goes_back_fails_check_and_differs():
-    good, bad = FAULTS / "responder-good", FAULTS / "responder-msn-backwards"
+    good, bad = CAPTURES / "responder-good", CAPTURES / "responder-msn-backwards"
     assert set(check(bad).counts) == {"msn"}
     assert diff(good, bad, exact=True).difference.text == (
         "The first has ACK +5 with MSN 1, where the second has ACK +5 with MSN 999."
@@ -95,7 +94,7 @@ def test_a_source_port_may_change_now_and_then(wire, packets_a_port, suspected):
 
 
 def test_an_atomic_write_is_a_write_and_its_response_is_no_data():
-    path = FAULTS / "atomic_write.pcap"
+    path = CAPTURES / "atomic_write.pcap"
     [connection] = analyze(path).connections
     assert (connection.operations, connection.messages, connection.data_packets) == (
         ["write"],
@@ -142,9 +141,9 @@ def test_a_bug_in_recovery_breaks_its_rule_alone(wire, name):
     assert (rules(result.violations), result.suspected) == (broken, [])
 
 
-def test_junit_has_a_case_for_each_rule_and_fails_the_broken_one(tmp_path):
-    folder = FAULTS / "responder-ack-over-gap"
-    assert rdmalab_command("check", folder, "--junit", "out.xml", cwd=tmp_path).returncode == 1
+def test_junit_has_a_case_for_each_rule_and_fails_the_broken_one(cli, tmp_path):
+    folder = CAPTURES / "responder-ack-over-gap"
+    assert cli("check", folder, "--junit", "out.xml").status == 1
     suite = ElementTree.parse(tmp_path / "out.xml").find("testsuite")
     [failed] = [case for case in suite if case.find("failure") is not None]
     assert (failed.get("name"), suite.get("failures")) == ("ack-over-gap", "1")
@@ -153,6 +152,6 @@ def test_junit_has_a_case_for_each_rule_and_fails_the_broken_one(tmp_path):
 
 
 def test_junit_is_legal_xml_whatever_the_text(tmp_path):
-    result = replace(check(FAULTS / "responder-good"), warnings=["a\x1b[2Jb\udcff"])
+    result = replace(check(CAPTURES / "responder-good"), warnings=["a\x1b[2Jb\udcff"])
     write_junit(tmp_path / "out.xml", result)
     assert ElementTree.parse(tmp_path / "out.xml").find("*/system-out").text.startswith("a[2Jb?")

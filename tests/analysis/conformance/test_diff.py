@@ -6,7 +6,6 @@ import pytest
 
 import rdmalab
 from rdmalab.analysis import diff
-from support.command import rdmalab_command
 from support.environment import reference
 from support.scenarios import drop, flow, scenario, star
 
@@ -106,10 +105,10 @@ def test_a_missing_request_is_shown_rather_than_the_lower_ack_that_follows_from_
     assert compare(wire, frames, frames[:-1]).difference.first.packet.name == "ACK"
 
 
-def test_a_capture_of_the_wrong_interface_is_not_the_same_as_another(wire):
+def test_a_capture_of_the_wrong_interface_is_not_the_same_as_another(wire, cli):
     empty = wire.pcap([])
-    refusal = rdmalab_command("diff", empty, empty, cwd=wire.folder)
-    assert refusal.returncode == 2 and refusal.stderr.startswith("error: nothing to")
+    refusal = cli("diff", empty, empty)
+    assert refusal.status == 2 and refusal.err.startswith("error: nothing to")
 
 
 def test_a_further_nak_is_shown_beside_the_same_place_and_not_the_last_ack(tmp_path):

@@ -2,14 +2,14 @@
 
 import os
 import random
-import struct
 from collections import defaultdict
 
 import pytest
+from scapy.utils import RawPcapReader
 
 import rdmalab
 from rdmalab.analysis import check
-from support.captures import thin_copy
+from support.captures import thin_copy, timed_frames
 from support.environment import reference
 from support.scenarios import FABRICS, drop, flow, scenario, star
 
@@ -19,15 +19,8 @@ FOLDERS = ["linux-rdma", "public/captures"]
 
 def records(path):
     """The link type, and (nanoseconds, frame) of a classic pcap file."""
-    data = path.read_bytes()
-    order = "<" if data[0] != 0xA1 else ">"
-    magic, *_, link_type = struct.unpack_from(order + "IHHiIII", data)
-    found, at, tick_ns = [], 24, 1 if magic == 0xA1B23C4D else 1000
-    while at < len(data):
-        seconds, ticks, size, _ = struct.unpack_from(order + "IIII", data, at)
-        found.append((seconds * 10**9 + ticks * tick_ns, data[at + 16 : at + 16 + size]))
-        at += 16 + size
-    return link_type, found
+    with RawPcapReader(str(path)) as reader:
+        return reader.linktype, timed_frames(path)
 
 
 def cut(draw, frames):

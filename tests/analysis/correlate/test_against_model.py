@@ -232,7 +232,7 @@ def test_one_node_shows_what_the_naks_prove(run, node):
 @pytest.mark.parametrize("name", ["analyze-lost", "analyze-pauses"])
 @pytest.mark.sample(2)
 def test_a_copy_on_another_path_and_pauses_into_a_dead_link(name, tmp_path):
-    result = rdmalab.run(DATA / "faults" / f"{name}.toml", capture="all", out=tmp_path)
+    result = rdmalab.run(DATA / "scenarios" / f"{name}.toml", capture="all", out=tmp_path)
     seen = analyze(tmp_path).totals
     assert (seen.lost, seen.retransmitted) == (0, 0)
     assert seen.pause_frames == result.totals.pause_frames

@@ -3,11 +3,10 @@
 import random
 
 import pytest
-from scapy.utils import RawPcapNgReader, RawPcapReader
 
 import rdmalab
 from rdmalab.analysis import analyze
-from support.command import rdmalab_command
+from support.captures import timed_frames
 from support.environment import DATA, reference
 from support.scenarios import drop, flow, scenario, star
 
@@ -15,20 +14,17 @@ MOSTLY_DROPPED = "public/captures/rocev2_mlx_send_multipacket_a.pcap"
 
 
 def test_a_capture_that_starts_in_a_recovery_has_lost_only_what_the_nak_names():
-    totals = analyze(DATA / "faults" / "cut_mid.pcap").totals
+    totals = analyze(DATA / "captures" / "cut_mid.pcap").totals
     assert (totals.lost, totals.retransmitted, totals.timeouts) == (1, 29, 0)
 
 
-def test_an_adapter_whose_sniffer_dropped_nine_packets_in_ten(tmp_path):
+def test_an_adapter_whose_sniffer_dropped_nine_packets_in_ten(cli):
     analysis = analyze(reference(MOSTLY_DROPPED))
     [connection] = [each for each in analysis.connections if each.requester.qp == 281]
     assert connection.messages == pytest.approx(125, rel=0.03)
     assert connection.goodput_gbps == pytest.approx(3.4, rel=0.03)
     assert connection.data_packets - connection.inferred_packets >= 33
-    assert (
-        f"~{connection.messages}"
-        in rdmalab_command("analyze", reference(MOSTLY_DROPPED), cwd=tmp_path).stdout
-    )
+    assert f"~{connection.messages}" in cli("analyze", reference(MOSTLY_DROPPED)).out
 
 
 @pytest.mark.parametrize("op", ["write", "send", "read"])
@@ -36,8 +32,7 @@ def test_with_four_packets_in_five_removed_the_figures_hold(wire, tmp_path, op):
     work = flow("1000KiB", op=op, message_size=10_000)
     rdmalab.run(scenario(star(2), work), fabric="roce", out=tmp_path / "run")
     path, draw = tmp_path / "run" / "captures" / "h0.pcapng", random.Random(1)
-    with RawPcapNgReader(str(path)) as reader:
-        kept = [(at.tshigh << 32 | at.tslow, frame) for frame, at in reader if draw.random() < 0.2]
+    kept = [each for each in timed_frames(path) if draw.random() < 0.2]
     [whole], [thin] = (analyze(each).connections for each in (path, wire.pcap(kept)))
     assert thin.inferred_packets > 200 and not whole.inferred_packets
     assert (thin.lost, thin.retransmitted) == (0, 0)
@@ -51,9 +46,7 @@ def test_with_four_packets_in_five_removed_the_figures_hold(wire, tmp_path, op):
 def test_two_views_that_both_drop_invent_no_loss(wire, name):
     draw, files = random.Random(name), []
     for side in ("client", "server"):
-        with RawPcapReader(str(reference("linux-rdma") / f"{name}.at_{side}.pcap")) as reader:
-            tick_ns = 1 if reader.nano else 1000
-            frames = [(at.sec * 10**9 + at.usec * tick_ns, frame) for frame, at in reader]
+        frames = timed_frames(reference("linux-rdma") / f"{name}.at_{side}.pcap")
         files.append(wire.pcap([each for each in frames if draw.random() < 0.7], f"{side}.pcap"))
     assert analyze(files).totals.lost <= 1  # the one that was dropped
 
@@ -61,8 +54,8 @@ def test_two_views_that_both_drop_invent_no_loss(wire, name):
 def thinned(wire, folder, hosts, draw):
     files = []
     for host in hosts:
-        with RawPcapNgReader(str(folder / "captures" / f"{host}.pcapng")) as reader:
-            kept = [(at.tshigh << 32 | at.tslow, f) for f, at in reader if draw.random() < 0.2]
+        frames = timed_frames(folder / "captures" / f"{host}.pcapng")
+        kept = [each for each in frames if draw.random() < 0.2]
         files.append(wire.pcap(kept, f"{'ab'[len(files)]}.pcap"))
     return files
 
@@ -111,8 +104,7 @@ def test_a_lost_tail_whose_resend_was_dropped_leaves_no_trace_but_a_warning(wire
     for name, faults in {"sound": [], "lossy": [drop("h0", "s0", nth=[256])]}.items():
         work = scenario(star(2), flow("1MiB"), faults=faults, run={"snap_length": 128})
         rdmalab.run(work, fabric="roce", out=tmp_path / name)
-        with RawPcapNgReader(str(tmp_path / name / "captures" / "h0.pcapng")) as reader:
-            frames[name] = [(at.tshigh << 32 | at.tslow, frame) for frame, at in reader]
+        frames[name] = timed_frames(tmp_path / name / "captures" / "h0.pcapng")
     kept, ack = frames["lossy"][:-2:5], frames["lossy"][-1]
     assert set(kept) <= set(frames["sound"])
     assert any("lost tail" in each for each in analyze(wire.pcap(kept)).not_observed)

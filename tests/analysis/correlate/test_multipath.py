@@ -7,11 +7,10 @@ import rdmalab
 from rdmalab.analysis import CaptureError, analyze
 from rdmalab.analysis.conformance.difference import diff
 from support.captures import records
-from support.command import rdmalab_command
 from support.environment import reference
 from support.results import kinds
-from support.scenarios import drop, flow, incast, leaf_spine, scenario
-from support.sprayed import MODES, every_fault
+from support.scenarios import drop, every_fault, flow, incast, leaf_spine, scenario
+from support.sprayed import MODES
 
 TWO_PATHS = leaf_spine(2, 2, 3)
 
@@ -115,11 +114,11 @@ def test_the_public_files_are_read_but_for_their_connectionless_packets(name, pa
     assert (analysis.frames - analysis.rdma_packets, analysis.rdma_packets) == (3, packets)
 
 
-def test_the_page_is_written_and_check_and_diff_say_what_they_leave_out(tmp_path):
+def test_the_page_is_written_and_check_and_diff_say_what_they_leave_out(cli, tmp_path):
     _, folder = captured(tmp_path, "rccc", incast(4, 100_000))
-    rdmalab_command("analyze", folder, "--html", tmp_path / "page.html", cwd=tmp_path)
+    cli("analyze", folder, "--html", tmp_path / "page.html")
     assert "met a full queue" in (tmp_path / "page.html").read_text()
-    checked = rdmalab_command("check", folder, cwd=tmp_path)
-    assert checked.returncode == 0 and "Of UET and SRD, congestion control" in checked.stdout
+    checked = cli("check", folder)
+    assert checked.status == 0 and "Of UET and SRD, congestion control" in checked.out
     with pytest.raises(CaptureError, match="not compared"):
         diff(folder, folder)

@@ -5,8 +5,8 @@ import pytest
 from rdmalab.analysis import analyze
 from support.results import kinds
 
-FIRST, MIDDLE, LAST = 0x00, 0x01, 0x02
-READ_FIRST, READ_MIDDLE, READ_LAST, READ_ONLY = 0x0D, 0x0E, 0x0F, 0x10
+FIRST, LAST = 0x00, 0x02
+READ_FIRST, READ_MIDDLE, READ_LAST = 0x0D, 0x0E, 0x0F
 SEQUENCE_NAK = 0x60
 
 

@@ -8,7 +8,6 @@ from scapy.utils import RawPcapReader, RawPcapWriter
 
 import rdmalab
 from rdmalab.analysis import analyze
-from support.command import rdmalab_command
 from support.environment import DATA, reference
 from support.scenarios import drop, flow, incast, scenario, star
 from support.tshark import tshark_rows
@@ -138,11 +137,11 @@ def test_soft_iwarp_recordings():
     assert (data.operations, data.messages, data.payload_bytes) == (["WRITE"], 5, 5 * 4097)
 
 
-def test_diff_declines_what_it_cannot_compare_and_the_page_shows_the_findings(tmp_path):
-    refusal = rdmalab_command("diff", RPING, WRITE_BW, cwd=tmp_path)
-    assert refusal.returncode == 2 and "not compared" in refusal.stderr
+def test_diff_declines_what_it_cannot_compare_and_the_page_shows_the_findings(cli, tmp_path):
+    refusal = cli("diff", RPING, WRITE_BW)
+    assert refusal.status == 2 and "not compared" in refusal.err
     run({"kind": "tcp"}, flow("50KB"), tmp_path, faults=[drop("h0", "s0", nth=[2])])
-    rdmalab_command("analyze", "out/captures", "--html", "page.html", cwd=tmp_path)
+    cli("analyze out/captures --html page.html")
     assert "1 packet lost between h0 and h1" in (tmp_path / "page.html").read_text()
 
 

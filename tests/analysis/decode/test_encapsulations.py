@@ -119,11 +119,11 @@ def test_tshark_finds_the_same_packets_in_the_tunnels_built_here(wire):
 
 @pytest.mark.parametrize("name", ["gre_8949", "geneve"])
 def test_nvidias_mirror_and_geneve(name):
-    assert_same_as_original(DATA / "faults" / f"{name}.pcap")
+    assert_same_as_original(DATA / "captures" / f"{name}.pcap")
 
 
 def test_uet_on_ip_protocol_253_and_on_the_reference_providers_port(wire):
-    path = DATA / "faults" / "uet_protocol_253.pcap"
+    path = DATA / "captures" / "uet_protocol_253.pcap"
 
     def on_udp(frame):
         outer = Ether(frame[:14]) / IP(src=inet_ntoa(frame[26:30]), dst=inet_ntoa(frame[30:34]))

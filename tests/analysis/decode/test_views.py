@@ -9,14 +9,14 @@ from rdmalab.analysis import analyze, check
 from support.environment import DATA, require_tool
 from support.scenarios import drop, flow, scenario, star
 
-FAULTS = DATA / "faults"
+CAPTURES = DATA / "captures"
 
 
 def test_tcpdumps_rotated_files_are_one_view_in_any_order(tmp_path):
-    files = sorted((FAULTS / "rotated").iterdir())
+    files = sorted((CAPTURES / "rotated").iterdir())
     whole = tmp_path / "whole.pcap"
     whole.write_bytes(files[0].read_bytes() + b"".join(f.read_bytes()[24:] for f in files[1:]))
-    for given in (FAULTS / "rotated", files[::-1]):
+    for given in (CAPTURES / "rotated", files[::-1]):
         analysis = analyze(given)
         assert (analysis.frames, analysis.hops, analysis.warnings) == (37, [], [])
         assert analysis.totals == analyze(whole).totals
@@ -54,7 +54,7 @@ def test_both_ends_of_a_lossy_run_split_by_editcap(tmp_path, fabric):
 
 
 def test_two_views_merged_into_one_pcap_count_each_packet_once():
-    analysis = analyze(FAULTS / "merged-both-ends.pcap")
+    analysis = analyze(CAPTURES / "merged-both-ends.pcap")
     totals = analysis.totals
     assert (totals.retransmitted, totals.timeouts, totals.lost, totals.sequence_naks) == (
         21,
@@ -63,7 +63,7 @@ def test_two_views_merged_into_one_pcap_count_each_packet_once():
         1,
     )
     assert "several views were merged" in analysis.warnings[0]
-    result = check(FAULTS / "merged-both-ends.pcap")
+    result = check(CAPTURES / "merged-both-ends.pcap")
     assert (result.violations, result.suspected) == ([], [])
 
 

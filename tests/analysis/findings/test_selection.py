@@ -11,7 +11,6 @@ from rdmalab.analysis import CaptureError, analyze
 from rdmalab.analysis.findings.messages import describe_messages
 from rdmalab.analysis.options import Options
 from rdmalab.analysis.pipeline import investigate
-from support.command import rdmalab_command
 from support.environment import DATA
 from support.scenarios import drop, flow, scenario, star
 
@@ -98,13 +97,13 @@ def test_a_selection_that_cannot_match_is_refused(selection, message):
         analyze(DATA / "linux-rdma" / "psn_wrap.pcap", **selection)
 
 
-def test_the_command_lists_linuxs_messages_across_the_wrap(tmp_path):
+def test_the_command_lists_linuxs_messages_across_the_wrap(cli):
     capture = DATA / "linux-rdma" / "psn_wrap.pcap"
     qp = analyze(capture).connections[0].responder.qp
     options = ["--table", "messages", "--qp", hex(qp), "--host", "192.0.2.1", "--until", "10s"]
-    done = rdmalab_command("analyze", capture, *options, cwd=tmp_path)
+    done = cli("analyze", capture, *options)
     rows = [
         (r["operation"], r["payload_bytes"], r["first_psn"])
-        for r in csv.DictReader(io.StringIO(done.stdout))
+        for r in csv.DictReader(io.StringIO(done.out))
     ]
     assert rows == [("write", "4096", str(psn)) for psn in (0xFFFFFA, 0xFFFFFE, 2, 6)]

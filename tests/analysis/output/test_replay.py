@@ -10,7 +10,6 @@ from rdmalab.analysis.findings.narration import Narrator
 from rdmalab.analysis.options import Options, Selection
 from rdmalab.analysis.output.replay.scenario import write_replay
 from rdmalab.analysis.pipeline import investigate
-from support.command import rdmalab_command
 from support.environment import DATA, reference
 from support.scenarios import drop, flow, scenario, star
 
@@ -96,17 +95,15 @@ def test_selective_repeat_resends_only_what_was_lost(lossy, tmp_path):
     assert selective.flows[0].fct_ns < usual.flows[0].fct_ns
 
 
-def test_the_command_says_what_it_leaves_out_and_replaces_only_its_own_file(tmp_path):
+def test_the_command_says_what_it_leaves_out_and_replaces_only_its_own_file(cli, tmp_path):
     capture = DATA / "linux-rdma" / "remote_access_error.pcap"
     for _ in range(2):
-        done = rdmalab_command("analyze", capture, "--scenario", "a.toml", cwd=tmp_path)
-        assert (done.returncode, "1 remote error not replayed" in done.stderr) == (0, True)
+        done = cli("analyze", capture, "--scenario", "a.toml")
+        assert (done.status, "1 remote error not replayed" in done.err) == (0, True)
     [workload] = tomllib.loads((tmp_path / "a.toml").read_text())["workload"]
     assert sum(each.get("count", 1) * each["size"] for each in workload["messages"]) == 1024
     (tmp_path / "mine.toml").write_text("seed = 1\n")
-    assert (
-        rdmalab_command("analyze", capture, "--scenario", "mine.toml", cwd=tmp_path).returncode == 2
-    )
+    assert cli("analyze", capture, "--scenario", "mine.toml").status == 2
     assert (tmp_path / "mine.toml").read_text() == "seed = 1\n"
 
 

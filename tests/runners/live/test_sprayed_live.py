@@ -1,8 +1,8 @@
 import pytest
 
 from support.both_ways import same_both_ways
-from support.scenarios import flow, incast, leaf_spine, permutation, scenario
-from support.sprayed import MODES, every_fault
+from support.scenarios import every_fault, flow, incast, leaf_spine, permutation, scenario
+from support.sprayed import MODES
 
 pytestmark = pytest.mark.usefixtures("live_machine")
 

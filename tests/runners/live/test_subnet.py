@@ -2,7 +2,7 @@
 
 import pytest
 
-import rdmalab
+from support.both_ways import same_both_ways
 from support.scenarios import permutation, scenario
 
 pytestmark = pytest.mark.usefixtures("live_machine")
@@ -16,10 +16,4 @@ def test_path_records_cross_real_links_to_the_same_captures(tmp_path):
         fabric={"kind": "infiniband", "routing": "dfsssp"},
         subnet={"partition": [{"pkey": 7, "full": hosts}]},
     )
-    embedded, live = (
-        rdmalab.run(document, live=is_live, capture=["h0"], out=tmp_path / str(is_live))
-        for is_live in (False, True)
-    )
-    assert (live.verdict, live.digest) == ("complete", embedded.digest)
-    first, second = (tmp_path / name / "captures/h0.pcapng" for name in ("False", "True"))
-    assert first.read_bytes() == second.read_bytes()
+    assert same_both_ways(document, tmp_path).verdict == "complete"

@@ -10,13 +10,11 @@ from protocols.randomness import Random
 from protocols.transport.infiniband.cm import Address, ConnectionManager, State
 from protocols.wire.codec import decode
 from protocols.wire.infiniband.cm import Kind, Message, Offer, Rejection, Request
-from support.captures import pcap_frames
-from support.environment import DATA, reference
+from support.captures import linux_frames
 
 
 def recorded_mads(name):
-    path = DATA / f"linux-rdma/{name}.pcap"
-    frames = pcap_frames(path if path.exists() else reference(f"linux-rdma/{name}.pcap"))
+    frames = linux_frames(name)
     packets = [decode(frame, infiniband=False) for frame in frames]
     return [packet.payload for packet in packets if getattr(packet, "dest_qp", 0) == 1]
 

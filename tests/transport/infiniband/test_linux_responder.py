@@ -11,8 +11,7 @@ from protocols.transport.work import RECEIVE, WorkRequest
 from protocols.wire.codec import decode
 from protocols.wire.opcodes import RC
 from protocols.wire.packet import Path
-from support.captures import pcap_frames
-from support.environment import DATA, reference
+from support.captures import linux_frames
 
 CLIENT, SERVER = 1, 2
 BOTH_ASK = [
@@ -39,8 +38,7 @@ CLIENT_ASKS = [
 
 
 def rc_packets(name):
-    path = DATA / f"linux-rdma/{name}.pcap"
-    frames = pcap_frames(path if path.exists() else reference(f"linux-rdma/{name}.pcap"))
+    frames = linux_frames(name)
     packets = [decode(frame, infiniband=False) for frame in frames]
     return [packet for packet in packets if getattr(packet, "opcode", 0xFF) < 0x20]
 

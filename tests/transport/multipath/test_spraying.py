@@ -144,7 +144,7 @@ def test_a_sender_spends_no_more_than_its_first_window_and_its_grants():
     assert len(pair.placed) == 30
 
 
-@settings(max_examples=120, phases=[Phase.generate], deadline=None, derandomize=True)
+@settings(max_examples=120, phases=[Phase.generate])
 @given(
     work=st.lists(
         st.tuples(st.sampled_from([SEND, WRITE, READ]), st.integers(0, 40 * MTU)),

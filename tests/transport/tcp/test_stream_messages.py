@@ -47,7 +47,7 @@ def converse(client, server, spoil=lambda data: data, step=7):
     seed=st.integers(0, 10**9),
     plan=st.lists(st.tuples(st.integers(0, 2), st.integers(0, 4000), st.integers(0, 4000))),
 )
-@settings(derandomize=True, deadline=None, max_examples=40)
+@settings(max_examples=40)
 def test_operations_act_in_order_on_a_lossy_link(kind, seed, plan):
     dice = random.Random(seed)
     client, server, contents = ends(kind)

@@ -11,7 +11,6 @@ import trio
 
 import rdmalab
 from support import chatter
-from support.command import rdmalab_command
 from support.environment import REPOSITORY
 from support.scenarios import scenario, star
 
@@ -132,9 +131,9 @@ def test_the_manuals_program_runs(tmp_path):
     assert done.stdout.endswith(", 'hello']\n"), done.stderr
 
 
-def test_a_copy_of_the_counter_example_counts_to_ten_despite_a_lost_answer(tmp_path):
-    (tmp_path / "mine.toml").write_text(rdmalab_command("examples", "counter", cwd=tmp_path).stdout)
-    result = json.loads(rdmalab_command("run", "mine.toml", "--json", cwd=tmp_path).stdout)
+def test_a_copy_of_the_counter_example_counts_to_ten_despite_a_lost_answer(cli, tmp_path):
+    (tmp_path / "mine.toml").write_text(cli("examples counter").out)
+    result = json.loads(cli("run mine.toml --json").out)
     total, first, second = (program["value"] for program in result["programs"])
     assert (total, sorted(first + second)) == (10, list(range(10)))
     assert result["totals"]["retransmitted"] == 1

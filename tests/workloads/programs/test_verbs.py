@@ -239,3 +239,20 @@ def test_queue_pairs_can_be_connected_by_hand():
 
     result = run(end, end, nic={"first_qp": 50, "first_psn": 7})
     assert (values(result), result.totals.data_packets) == (["h1", "h0"], 4)
+
+
+def test_receives_keep_their_order_through_the_match_latency():
+    async def sender(host):
+        queue_pair = await host.connect("h1")
+        await queue_pair.send(b"first")
+        await queue_pair.disconnect()
+
+    async def receiver(host):
+        request = await host.next_request()
+        posted = [request.queue_pair.post_receive() for _ in range(8)]
+        queue_pair = await request.accept()
+        return [posted.index(await queue_pair.next_completion()) for _ in posted]
+
+    document = scenario(star(2), fabric={"profile": "cluster-2015"})
+    result = rdmalab.run(document, programs={"h0": sender, "h1": receiver})
+    assert result.programs[1].value == list(range(8))

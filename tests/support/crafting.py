@@ -1,4 +1,4 @@
-"""Packets that the layer tests share."""
+"""Packets for the tests of layers and codecs."""
 
 from hypothesis import strategies as st
 from scapy.layers.inet import IP, UDP
