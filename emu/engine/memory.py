@@ -11,6 +11,7 @@ _OBJECTS_BETWEEN_COLLECTIONS = 250_000
 _MORE_OBJECTS_A_HOST = 500
 _HUGE_PAGE_BYTES = 2 * 2**20
 _MADV_COLLAPSE = 25
+_MALLOC_OPTIONS = {-1: 256 * 2**20, -3: 32 * 2**20}  # M_TRIM_THRESHOLD and M_MMAP_THRESHOLD
 # In /proc/self/smaps: the range of a private, writable mapping of no file, and its kB in use.
 _HEAP_MAPPING = rb"\n(\w+)-(\w+) rw-p \S+ \S+ 0 +(?:\[heap\])?\n(?:.*\n)*?Rss: +(\d+)"
 
@@ -33,6 +34,17 @@ def rare_collections(hosts: int = 0, *, restore: bool = True) -> Iterator[None]:
     finally:
         if restore:
             gc.set_threshold(young, *older)
+
+
+def keep_freed_memory() -> None:
+    """For the rest of the process. Else glibc returns large arrays, whose pages fault again."""
+    if sys.platform != "linux":
+        return
+    import ctypes
+
+    with suppress(AttributeError):  # musl has no mallopt
+        for option, value in _MALLOC_OPTIONS.items():
+            ctypes.CDLL(None).mallopt(option, value)
 
 
 def use_huge_pages() -> None:

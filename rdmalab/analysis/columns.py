@@ -22,6 +22,7 @@ _DTYPES: dict[object, np.dtype[Any]] = {
 }
 
 NO_ROWS: Ints = np.empty(0, np.int64)
+_FEW_ROWS = 2000
 _HASH_MULTIPLIER = np.int64(-0x61C8864680B583EB)
 
 
@@ -104,7 +105,9 @@ def fingerprint(first: Ints, *others: Ints) -> Ints:
     mixed = first
     for column in others:
         mixed = mixed * _HASH_MULTIPLIER
-        mixed = (mixed ^ (mixed >> 32 & 0xFFFFFFFF)) * _HASH_MULTIPLIER + column
+        mixed ^= mixed >> 32 & 0xFFFFFFFF
+        mixed *= _HASH_MULTIPLIER
+        mixed += column
     return mixed
 
 
@@ -115,17 +118,41 @@ def run_starts(values: Ints) -> Mask:
     return starts
 
 
+def stable_order(values: Ints) -> Ints:
+    """A stable argsort. Sorting numbers that end in their rows takes a fifth of the time."""
+    if len(values) < _FEW_ROWS or (values[1:] >= values[:-1]).all():
+        return np.argsort(values, kind="stable")
+    least, row_bits = int(values.min()), len(values).bit_length()
+    dropped = max((int(values.max()) - least).bit_length() + row_bits - 62, 0)
+    order = values.astype(np.int64, copy=False) >> dropped
+    order -= least >> dropped
+    order <<= row_bits
+    order |= np.arange(len(values))
+    order.sort()
+    order &= (1 << row_bits) - 1
+    if dropped:  # a few values may differ only in those bits
+        ordered = values[order]
+        if (ordered[1:] < ordered[:-1]).any():
+            return order[np.argsort(ordered, kind="stable")]
+    return order
+
+
+def paired(major: Ints, minor: Ints) -> Ints:
+    """One small number for each pair of numbers from 0 up, in the pairs' order."""
+    return major * (int(minor.max(initial=0)) + 1) + minor
+
+
 class Groups:
     """Rows grouped by equal value. Groups are in order of value, their rows in table order."""
 
     def __init__(self, values: Ints) -> None:
-        self.order: Ints = np.argsort(values, kind="stable")
+        self.order: Ints = stable_order(values)
         is_start = run_starts(values[self.order])
         self.starts: Ints = np.flatnonzero(is_start)
         self.sizes: Ints = np.diff(self.starts, append=len(values))
         self.first: Ints = self.order[self.starts]
         self.of_row: Ints = np.empty(len(values), np.int64)
-        self.of_row[self.order] = np.cumsum(is_start) - 1
+        self.of_row[self.order] = np.repeat(np.arange(len(self.starts)), self.sizes)
 
     def __len__(self) -> int:
         return len(self.starts)
@@ -149,18 +176,28 @@ class Groups:
         return rank
 
     def minimum(self, values: Ints) -> Ints:
-        return np.minimum.reduceat(values[self.order], self.starts)
+        return self._reduce(np.minimum, values)
 
     def maximum(self, values: Ints) -> Ints:
-        return np.maximum.reduceat(values[self.order], self.starts)
+        return self._reduce(np.maximum, values)
+
+    def _reduce(self, choose: np.ufunc, values: Ints) -> Ints:
+        """Most groups have a row or two, on which `reduceat` is slow."""
+        chosen = values[self.first]
+        choose.at(chosen, self.of_row, values)
+        return chosen
 
     def any(self, flags: Mask) -> Mask:
-        return np.bincount(self.of_row[flags], minlength=len(self)) > 0
+        found = np.zeros(len(self), np.bool_)
+        found[self.of_row[flags]] = True
+        return found
 
     def best(self, scores: Ints) -> Ints:
         """The row with the highest score in each group; the first, if several tie."""
-        is_best = scores == self.maximum(scores)[self.of_row]
-        return self.minimum(np.where(is_best, np.arange(len(scores)), len(scores)))
+        rows = np.flatnonzero(scores == self.maximum(scores)[self.of_row])
+        best = np.full(len(self), len(scores))
+        np.minimum.at(best, self.of_row[rows], rows)
+        return best
 
 
 def look_up(keys: Ints, wanted: Ints) -> tuple[Ints, Mask]:

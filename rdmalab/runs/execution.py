@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 import msgspec
 import tomli_w
 
+from emu.engine.memory import keep_freed_memory
 from emu.results.capture.plan import capture_file, select_nodes, tcpdump_files
 from emu.results.request import RunRequest
 from emu.results.result import RESULT_FORMAT, Result
@@ -151,6 +152,8 @@ class PreparedRun:
             hint = "Ctrl-C again skips this: " if self._options.should_stop() else ""
             self._report(hint + task + ("" if share is None else f", {share:.0%}"))
 
+        if self._options.owns_process:
+            keep_freed_memory()
         try:
             return investigate(captures, Options(in_bulk=True, progress=show)).analysis
         except KeyboardInterrupt:

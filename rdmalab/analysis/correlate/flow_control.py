@@ -9,7 +9,7 @@ from typing import Literal
 import numpy as np
 
 from rdmalab.analysis.capture.frames import Direction
-from rdmalab.analysis.columns import NO_ROWS, Groups, Ints, Mask, fingerprint, join
+from rdmalab.analysis.columns import NO_ROWS, Groups, Ints, Mask, count, fingerprint, join, look_up
 from rdmalab.analysis.decode.link import describe_heading
 from rdmalab.analysis.decode.load import Traffic
 from rdmalab.analysis.decode.traffic import PRIORITIES, OtherFrames
@@ -183,16 +183,21 @@ class Account:
         self._frame, self._time_ns = packets.frame[rows], packets.order_ns[rows]
         self._bytes: Ints = packets.wire_bytes[rows].astype(np.int64)
         self._limit = _unwrap(others.credits[limits])
-        self._limit_frame, self._limit_ns = others.frame[limits], others.order_ns[limits]
+        limit_frame, self._limit_ns = others.frame[limits], others.order_ns[limits]
         self._count = others.credits[counts] >> 16 & _COUNT_MASK
-        self._count_frame = others.frame[counts]
+        count_frame = others.frame[counts]
+        # How many packets come before each report, and the last report before each packet.
+        self._before_count = np.searchsorted(self._frame, count_frame)
+        self._before_limit = np.searchsorted(self._frame, limit_frame)
+        self._last_count = np.searchsorted(count_frame, self._frame) - 1
+        self._last_limit = np.searchsorted(limit_frame, self._frame) - 1
 
         fits = {size: self._fit(size) for size in _BLOCK_SIZES}
         best = [size for size, fit in fits.items() if fit == max(fits.values())]
         # The counters of a link that dies early cannot tell. Real ports then have the standard
         # block, but the emulator's, which are named, may have any.
         if links.traffic.catalogue.ports[sender.port].peer:
-            best = list(filter(self._is_obeyed, best)) or best
+            best = [next(filter(self._is_obeyed, best), best[0])] if best[1:] else best
         self.block_bytes = best[0]
         self.needed, self._sent, self.available = self._spend(self.block_bytes)
 
@@ -200,15 +205,14 @@ class Account:
         """Each packet's blocks, and the blocks sent and the credit left as it begins."""
         needed = -(-self._bytes // block_bytes)
         sent = np.append(0, np.cumsum(needed))
-        correction = self._count - sent[np.searchsorted(self._frame, self._count_frame)]
-        sent = sent[:-1] + correction[np.searchsorted(self._count_frame, self._frame) - 1]
-        limit = self._limit[np.searchsorted(self._limit_frame, self._frame) - 1]
-        return needed, sent, _signed(limit - sent)
+        correction = self._count - sent[self._before_count]
+        sent = sent[:-1] + correction[self._last_count]
+        return needed, sent, _signed(self._limit[self._last_limit] - sent)
 
     @property
     def lacks_packets(self) -> bool:
         """Whether the sender's own counts rise by more than the packets between them."""
-        sent = np.append(0, np.cumsum(self.needed))[np.searchsorted(self._frame, self._count_frame)]
+        sent = np.append(0, np.cumsum(self.needed))[self._before_count]
         is_own = self.sender.heading == Direction.OUT  # or the cable may have lost them
         return bool(is_own and (_signed(np.diff(self._count) - np.diff(sent))[1:] > 0).any())
 
@@ -219,7 +223,7 @@ class Account:
     def available_within(self, time_ns: int) -> Ints:
         """For each packet, the credit that it would have had so much later."""
         latest = np.searchsorted(self._limit_ns, self._time_ns + time_ns, "right") - 1
-        own = np.searchsorted(self._limit_frame, self._frame) - 1
+        own = self._last_limit
         later: Ints = self.available + self._limit[np.maximum(latest, own)] - self._limit[own]
         return later
 
@@ -230,12 +234,12 @@ class Account:
     def _fit(self, block_bytes: int) -> tuple[int, bool, int]:
         """How well a block size explains the counters, which both move by whole packets."""
         sent = np.append(0, np.cumsum(-(-self._bytes // block_bytes)))
-        between_counts = np.diff(sent[np.searchsorted(self._frame, self._count_frame)])
+        between_counts = np.diff(sent[self._before_count])
         counted = (between_counts > 0) & (between_counts - np.diff(self._count) & _COUNT_MASK == 0)
         returned = self._limit - self._limit[0]
-        is_possible = (returned <= sent[np.searchsorted(self._frame, self._limit_frame)]).all()
-        whole_packets = np.isin(returned, sent[1:]) & is_possible
-        return int(counted.sum()), bool(is_possible), int(whole_packets.sum())
+        is_possible = (returned <= sent[self._before_limit]).all()
+        whole_packets = count(look_up(sent[1:], returned)[1]) if is_possible else 0
+        return count(counted), bool(is_possible), whole_packets
 
     def starvation(self) -> Blockage | None:
         """From the end of a packet that left too little for the next, until enough came."""

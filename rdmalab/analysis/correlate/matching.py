@@ -13,7 +13,7 @@ import numpy as np
 
 from protocols.wire.opcodes import UC
 from rdmalab.analysis.capture.frames import Direction, Port
-from rdmalab.analysis.columns import Groups, Ints, Mask, fingerprint
+from rdmalab.analysis.columns import Groups, Ints, Mask, fingerprint, paired
 from rdmalab.analysis.decode.opcodes import ROLE
 from rdmalab.analysis.decode.traffic import Packets, Protocol, Sightings
 
@@ -48,7 +48,7 @@ def trace_paths(packets: Packets, alike: Groups, ports: list[Port]) -> Paths:
     # RC sends requests, responses and ACKs apart. TCP sends one stream, with ACKs on its data.
     role = np.where(packets.protocol == Protocol.TCP, 0, ROLE[packets.opcode])
     streams = Groups(fingerprint(packets.source, packets.destination, packets.qp << 3 | role))
-    stages = Groups(streams.of_row << 32 | packets.point)
+    stages = Groups(paired(streams.of_row, packets.point))
     stream, point = streams.of_row[stages.first], packets.point[stages.first]
     node, direction = np.divmod(point, len(Direction))
 
@@ -143,7 +143,7 @@ def _least_lag(packets: Packets, alike: Groups, stages: Groups) -> Ints:
 def count_once(frames: Sightings) -> Ints:
     """For each identity, the rows of the point that saw it most often."""
     alike = Groups(frames.identity)
-    copies = Groups(alike.of_row << 32 | frames.point)
+    copies = Groups(paired(alike.of_row, frames.point))
     fullest = copies.of_row[alike.best(copies.sizes[copies.of_row])]
     return np.flatnonzero(copies.of_row == fullest[alike.of_row])
 
@@ -174,7 +174,7 @@ def match_sightings(order_ns: Ints, alike: Groups, paths: Paths) -> Ints:
     A packet was sent as often as the point that saw it most says. A point that saw every copy
     saw them in order. One that saw fewer is matched to the latest copies that fit.
     """
-    copies = Groups(alike.of_row << 32 | paths.position)
+    copies = Groups(paired(alike.of_row, paths.position))
     seen = copies.sizes[copies.of_row]
     fullest = copies.of_row[alike.best((seen << 32) - paths.position)][alike.of_row]
     # Slots index `copies.order`, where each identity's originals lie side by side.

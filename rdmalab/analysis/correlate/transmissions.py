@@ -5,7 +5,18 @@ from dataclasses import dataclass
 import numpy as np
 
 from rdmalab.analysis.capture.frames import Direction, Port
-from rdmalab.analysis.columns import NO_ROWS, Codes, Groups, Ints, Mask, SmallInts, Table, look_up
+from rdmalab.analysis.columns import (
+    NO_ROWS,
+    Codes,
+    Groups,
+    Ints,
+    Mask,
+    SmallInts,
+    Table,
+    look_up,
+    paired,
+    stable_order,
+)
 from rdmalab.analysis.correlate.matching import (
     Paths,
     follow_copies,
@@ -73,18 +84,21 @@ def merge_views(packets: Packets, ports: list[Port]) -> tuple[Transmissions, Ste
     is_copy = follow_copies(packets, ports, alike, paths, matched)
     same = Groups(matched)
     progress = paths.position
-    if is_named.all():  # views on different branches have no order of their own, but time has
+    # Views on different branches have no order of their own, but time has.
+    if is_named.all() and paths.branches.any():
         end = paths.at_receiver.astype(np.int64) - paths.at_sender
         progress = np.where(paths.branches, (end << 32) + _by_time(packets, ports, same), progress)
     first, last = same.best(-progress), same.best(progress)
+    order = stable_order(first)
+    first, last = first[order], last[order]
     streams = paths.streams
     stream, identity = streams.of_row[first], alike.of_row[first]
     nearest = packets[first]
     for flag in ("marked", "bad_icrc", "bad_vcrc", "trimmed"):
-        setattr(nearest, flag, same.any(getattr(packets, flag)))
+        setattr(nearest, flag, same.any(getattr(packets, flag))[order])
     if nearest.sprayed.any():  # a retransmit has a flag of its own, and takes another path
         identity = Groups(np.where(nearest.sprayed, ~(stream << 32 | nearest.psn), identity)).of_row
-    nearest.cut = ~same.any(~packets.cut)
+    nearest.cut = ~same.any(~packets.cut)[order]
     receiver_port, receiver_captured = _ports_of(nearest.destination, packets, paths)
     farthest_port = packets.port[streams.best(paths.position)][stream]
     farthest_port = np.where(receiver_captured, receiver_port, farthest_port)
@@ -121,9 +135,9 @@ def merge_views(packets: Packets, ports: list[Port]) -> tuple[Transmissions, Ste
         several_views=streams.any(~paths.is_nearest)[stream] & ~is_partial,
         branches=paths.branches[first],
     )
-    order, row_of = np.argsort(first), np.empty_like(first)
+    row_of = np.empty_like(first)
     row_of[order] = np.arange(len(order))
-    return merged[order], _steps(packets, progress, same, row_of)
+    return merged, _steps(packets, progress, same, row_of)
 
 
 def _by_time(packets: Packets, ports: list[Port], same: Groups) -> Ints:
@@ -140,7 +154,7 @@ def _by_time(packets: Packets, ports: list[Port], same: Groups) -> Ints:
 def _steps(packets: Packets, progress: Ints, same: Groups, row_of: Ints) -> Steps:
     if len(same) == len(packets):
         return _NO_STEPS
-    along = np.argsort((same.of_row << 34) + progress, kind="stable")
+    along = stable_order(paired(same.of_row, progress - progress.min()))
     along = along[~packets.is_smp[along]]  # bring-up is not the traffic in question
     follows = np.diff(same.of_row[along]) == 0
     earlier, later = along[:-1][follows], along[1:][follows]

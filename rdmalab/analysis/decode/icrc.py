@@ -1,5 +1,6 @@
 """Checks the invariant and variant CRCs of whole packets."""
 
+from itertools import repeat
 from zlib import crc32
 
 import numpy as np
@@ -12,6 +13,7 @@ from rdmalab.analysis.decode.link import Carried
 from rdmalab.analysis.decode.network import BTH_BYTES, ICRC_BYTES, VCRC_BYTES, Envelopes, Framing
 
 _MASKED_LRH_CRC = crc32(b"\xff" * 8)
+_SHORT_BYTES = 4  # after the BTH
 
 # The bits that a hop may change count as ones. Negative offsets are from the end of the BTH.
 _BTH_VARIANT = {-8: 0xFF}
@@ -30,11 +32,19 @@ def find_bad_icrc(file: FileBytes, packets: Envelopes, whole: Mask) -> Mask:
     bad = np.zeros(len(packets), np.bool_)
     checked = np.flatnonzero(whole)
     header_bytes = packets.bth + BTH_BYTES - packets.icrc_start
-    layouts = Groups((header_bytes * len(Framing) + packets.framing)[checked])
+    # An ACK is so short that one step over all of it is quicker than two.
+    covered_bytes = packets.end - ICRC_BYTES - packets.icrc_start
+    is_short = covered_bytes <= header_bytes + _SHORT_BYTES
+    copied_bytes = np.where(is_short, covered_bytes, header_bytes)
+    layouts = Groups(
+        ((header_bytes << 16 | copied_bytes) * len(Framing) + packets.framing)[checked]
+    )
     for layout in layouts:
         rows = checked[layout]
         framing = Framing(packets.framing[rows[0]])
-        mask = _variant_mask(framing, int(header_bytes[rows[0]]))
+        mask = np.zeros(copied_bytes[rows[0]], np.uint8)
+        for offset, bits in _VARIANT_BITS[framing].items():
+            mask[offset % header_bytes[rows[0]]] = bits
         seed = 0 if framing == Framing.INFINIBAND_LOCAL else _MASKED_LRH_CRC
         icrc = packets.end[rows] - ICRC_BYTES
         computed = _compute(file, packets.icrc_start[rows], icrc, mask, seed)
@@ -51,18 +61,12 @@ def find_bad_vcrc(file: FileBytes, packets: Envelopes, carried: Carried) -> Mask
     return bad
 
 
-def _variant_mask(framing: Framing, header_bytes: int) -> NDArray[np.uint8]:
-    mask = np.zeros(header_bytes, np.uint8)
-    for offset, bits in _VARIANT_BITS[framing].items():
-        mask[offset] = bits
-    return mask
-
-
 def _compute(file: FileBytes, start: Ints, end: Ints, mask: NDArray[np.uint8], seed: int) -> Ints:
     """Chained `map`s keep the loop over packets inside C, and payloads are never copied."""
     headers = sliding_window_view(np.frombuffer(file.data, np.uint8), len(mask))[start] | mask
     header_bytes = headers.view(f"V{len(mask)}").ravel().tolist()
-    header_crcs = map(crc32, header_bytes, [seed] * len(start))
-    spans = map(slice, (start + len(mask)).tolist(), end.tolist())
-    payloads = map(memoryview(file.data).__getitem__, spans)
-    return np.fromiter(map(crc32, payloads, header_crcs), np.int64, len(start))
+    crcs = map(crc32, header_bytes, repeat(seed))
+    if (start + len(mask) < end).any():
+        spans = map(slice, (start + len(mask)).tolist(), end.tolist())
+        crcs = map(crc32, map(memoryview(file.data).__getitem__, spans), crcs)
+    return np.fromiter(crcs, np.int64, len(start))

@@ -100,14 +100,16 @@ class _Decoders:
         return count(packets.cut), cut_before_bth
 
     def _decode_without_bth(self, file: FileBytes, carried: link.Carried, seen: Sightings) -> None:
-        first_header = self._multipath_headers.rows
-        packets, headers = decode_multipath(file, carried, seen, self._names, first_header)
-        self._packets.add(packets)
-        self._multipath_headers.add(headers)
-        segments = self._tcp.decode(file, carried, seen, self._names)
-        self._segments.add(segments)
-        rest = np.isin(seen.frame, join([packets.frame, segments.frame]), invert=True)
-        self._others.add(decode_others(file, carried[rest], seen[rest], self._for_check))
+        if ((carried.ethertype == link.IPV4) | (carried.ethertype == link.IPV6)).any():
+            first_header = self._multipath_headers.rows
+            packets, headers = decode_multipath(file, carried, seen, self._names, first_header)
+            self._packets.add(packets)
+            self._multipath_headers.add(headers)
+            segments = self._tcp.decode(file, carried, seen, self._names)
+            self._segments.add(segments)
+            rest = np.isin(seen.frame, join([packets.frame, segments.frame]), invert=True)
+            carried, seen = carried[rest], seen[rest]
+        self._others.add(decode_others(file, carried, seen, self._for_check))
 
     def finish(self, catalogue: Catalogue) -> Traffic:
         segments = self._segments.table()
