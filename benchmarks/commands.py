@@ -61,7 +61,7 @@ def compare(folder: Path, fabric: str) -> None:
 def repeat(folder: Path, repeats: int) -> None:
     with subprocess.Popen(["yes"], stdout=subprocess.DEVNULL) as load:
         try:
-            for command in ("ib_write_bw", "ib_send_lat", "ib_write_lat -n 100"):
+            for command in ("ib_write_bw", "ib_send_lat", "ib_write_lat"):
                 runs = (perftest(folder, "roce", command)[1] for _ in range(repeats))
                 kinds = {fingerprint(folder, result) for result in runs}
                 print(f"{command}: {repeats} runs under load gave {len(kinds)} distinct result(s)")

@@ -110,7 +110,6 @@ class Simulation:
     def _has_ended(self) -> bool:
         """A run goes on past its last completion until the fabric is empty."""
         run, now = self.scenario.tables.run, self._engine.now
-        last_progress = max(self.network.ledger.last_progress, self._last_start())
         if self.failures.is_endless and self._is_done():
             return True
         if self._next_time() == NEVER:
@@ -118,7 +117,7 @@ class Simulation:
             self.stall = "no packet or timer was left to make progress"
         elif run.time_limit is not None and now >= self._time_limit:
             self.stall = f"run.time_limit ({DURATION.format(run.time_limit)}) was reached"
-        elif self._next_time() - last_progress > run.stall_after:
+        elif self._is_quiet_since(self._next_time() - run.stall_after):
             self.stall = f"nothing was delivered for {DURATION.format(run.stall_after)}"
         elif self.failures.watchdog is not None:  # it breaks any deadlock
             return False
@@ -137,6 +136,9 @@ class Simulation:
     def _last_start(self) -> int:
         return max(self.traffic.last_start, self.failures.last_change)
 
+    def _is_quiet_since(self, time: int) -> bool:
+        return self.network.ledger.last_progress < time and self._last_start() < time
+
     def _only_pauses_are_left(self) -> bool:
         """Deadlocked switches refresh their pauses for ever, so the events never run out."""
         ledger, now = self.network.ledger, self._engine.now
@@ -145,7 +147,8 @@ class Simulation:
             self._packet_counts, self._last_movement = counts, now
         if self._is_empty():  # timers alone are left, and searching them all would find nothing
             return False
-        if now <= max(self._last_movement, self._last_start()) + self._settling_time:
+        settled = now - self._settling_time
+        if settled <= self._last_movement or settled <= self._last_start():
             return False
         return not self.traffic.is_waiting_on_time()
 

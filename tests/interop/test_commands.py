@@ -16,7 +16,6 @@ from rdmalab.labs.lab import experiment_for, solution_files
 from support.captures import capture_bytes
 from support.command import rdmalab_command
 from support.commands import (
-    WIRES,
     compiled,
     complete,
     perftest_row,
@@ -24,6 +23,7 @@ from support.commands import (
     server_and_client,
     star,
 )
+from support.scenarios import WIRES
 
 pytestmark = pytest.mark.interop
 
@@ -38,6 +38,8 @@ EXAMPLES = {
     "ucmatose -m -c 2": "ucmatose -m -c 2 -s h0",
     "udaddy": "udaddy -s h0",
     "rstream -S 9000 -C 3 -I 2 -T v": "rstream -S 9000 -C 3 -I 2 -T v -s h0",
+    "riostream -S 9000 -C 3 -I 2 -T v": "riostream -S 9000 -C 3 -I 2 -T v -s h0",
+    "rdma_xserver": "rdma_xclient -s h0",
 }
 
 
@@ -75,6 +77,34 @@ def test_the_pingpongs_verify(name, fabric, tmp_path, capfd):
 def test_librdmacms_examples_run(server, fabric, tmp_path, capfd):
     complete("pair", {"h0": server, "h1": EXAMPLES[server]}, fabric=fabric, out=tmp_path)
     passes_check(tmp_path, capfd)
+
+
+@pytest.mark.parametrize(
+    ("server", "client"),
+    [("cmtime", "cmtime -c 3 -s h0"), ("udpong -b h0", "udpong -S 100 -C 10 -T e -s h0")],
+)
+def test_a_server_that_never_exits_serves_its_client(server, client):
+    require_commands("cmtime", "udpong")
+    result = rdmalab.run("pair", fabric="infiniband", commands={"h0": server, "h1": client})
+    assert result.verdict == "stalled"
+    assert [each.exit_code for each in result.programs] == [None, 0]
+
+
+@pytest.mark.parametrize(
+    ("command", "lack"),
+    [
+        ("rdma_xserver -c x", "an XRC queue pair"),
+        (
+            "raw_ethernet_bw -E 02:00:00:00:00:02 -B 02:00:00:00:00:01 --client",
+            "a raw packet queue pair",
+        ),
+        ("mckey -M 0.0.0.0 -b 10.0.0.1", "rdma_join_multicast_ex"),
+    ],
+)
+def test_an_example_names_what_we_lack(command, lack):
+    require_commands(command.split()[0])
+    result = rdmalab.run("pair", fabric="roce", commands={"h0": command})
+    assert result.reason.endswith(f"({lack} is not supported)")
 
 
 @pytest.mark.parametrize("fabric", WIRES)

@@ -8,7 +8,6 @@ from emu.workloads.commands.build import Unavailable, find_library
 from support.environment import REPOSITORY, missing, require_tool
 
 PROGRAMS = REPOSITORY / "tests/workloads/commands/programs"
-WIRES = ["infiniband", "roce"]
 
 
 def star(hosts=2, **tables):

@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Sequence
-from contextlib import suppress
+from itertools import starmap
 from typing import Any
 
 from emu.nic.nic import Nic
@@ -27,10 +27,8 @@ class Dma:
         self._crossing = deque[tuple[int, int, int, bytes]]()
 
     def read(self, address: int, length: int) -> bytearray:
-        try:
-            data = bytearray(self._memory.read(address, length))
-        except OSError:
-            data = bytearray(length)
+        data = bytearray(length)
+        self._memory.read_into(data, address)
         if self._crossing:
             self._add_crossing(address, data)
         return data
@@ -45,12 +43,15 @@ class Dma:
 
     def write(self, address: int, data: bytes) -> None:
         """For a buffer that the program may not look at until its completion."""
-        self.land()
+        if self._crossing:
+            self.land()
         self._write(address, data)
 
     def _write(self, address: int, data: bytes) -> None:
-        with suppress(OSError):
+        try:
             self._memory.write(address, data)
+        except OSError:
+            return
 
     def write_for_peer(self, address: int, data: bytes) -> None:
         """The program may be watching this memory, so it must not see the data early."""
@@ -68,20 +69,24 @@ class Dma:
     def land(self, before_completion: bool = False) -> None:
         """Stores what is due. A completion does not overtake a write, even a longer one."""
         crossing, now = self._crossing, self._engine.now
-        start, end, pieces = 0, 0, list[bytes]()
+        runs: list[tuple[int, list[bytes]]] = []  # of writes that follow each other in memory
+        end = -1
         while crossing and (
             crossing[0][1] <= now or (before_completion and self._done_at(crossing[0][0], 0) <= now)
         ):
             _, _, address, data = crossing.popleft()
             if address != end:
-                if pieces:
-                    self._write(start, b"".join(pieces))
-                start, pieces = address, []
+                pieces: list[bytes] = []
+                runs.append((address, pieces))
             pieces.append(data)
             end = address + len(data)
-        if pieces:
+        if not runs:
+            return
+        # A benchmark writes one buffer again and again, and nobody can see it in between.
+        latest = {(start, sum(map(len, pieces))): at for at, (start, pieces) in enumerate(runs)}
+        for start, pieces in map(runs.__getitem__, sorted(latest.values())):
             self._write(start, b"".join(pieces))
-            self._scheduler.wake_idle(self._nic.name)
+        self._scheduler.wake_idle(self._nic.name)
 
 
 class Mapped(bytearray):
@@ -102,11 +107,12 @@ class Mapped(bytearray):
         return pieces
 
     def __getitem__(self, span: Any) -> Any:
-        if span.start < self._start or span.stop > self._start + len(self._ahead):
-            self._start, self._ahead = span.start, bytearray()
-            for address, length in self._pieces(span.start, _READ_AHEAD_BYTES):
-                self._ahead += self._dma.read(address, length)
-        return self._ahead[span.start - self._start : span.stop - self._start]
+        start, stop = span.start - self._start, span.stop - self._start
+        if start < 0 or stop > len(self._ahead):
+            parts = list(starmap(self._dma.read, self._pieces(span.start, _READ_AHEAD_BYTES)))
+            self._ahead = parts[0] if len(parts) == 1 else bytearray().join(parts)
+            self._start, start, stop = span.start, 0, stop - start
+        return self._ahead[start:stop]
 
     def __setitem__(self, span: Any, data: Any) -> None:
         done = 0

@@ -19,7 +19,7 @@ RESTART = -512  # make the call again once the signal has been handled, or fail 
 _NOTIFICATION = struct.Struct("QI4xi12x6Q")
 _RESPONSE = struct.Struct("QqiI")
 _RECEIVE, _SEND, _IS_VALID = 0xC0502100, 0xC0182101, 0x40082102
-_ADD_DESCRIPTOR = 0x40182103
+_ADD_DESCRIPTOR, _SET_FLAGS, _SYNC_WAKE_UP = 0x40182103, 0x40082104, 1
 _LOAD, _JUMP_IF_EQUAL, _RETURN, _ALLOW, _NOTIFY = 0x20, 0x15, 0x06, 0x7FFF0000, 0x7FC00000
 _SYS_GETSOCKOPT, _SYS_TGKILL, _SYS_PPOLL, _SYS_MEMFD_CREATE = 55, 234, 271, 319
 _SYS_PIDFD_SEND_SIGNAL, _SYS_PIDFD_OPEN, _SYS_PIDFD_GETFD = 424, 434, 438
@@ -115,6 +115,12 @@ class Listener:
             self.descriptor = copy_descriptor(pidfd, number)
         finally:
             os.close(pidfd)
+        self.share_core(True)
+
+    def share_core(self, is_wanted: bool) -> None:
+        """The two sides take turns, which is quicker on one core. Linux 6.6 can arrange that."""
+        with suppress(OSError):
+            fcntl.ioctl(self.descriptor, _SET_FLAGS, _SYNC_WAKE_UP if is_wanted else 0)
 
     def receive(self) -> Call | None:
         """Only when it is readable. None if a signal took the call back."""
@@ -129,8 +135,10 @@ class Listener:
     def answer(self, call: Call, result: int) -> None:
         """A negative result is an errno."""
         fields = (0, 0, 1) if result >= CONTINUE else (max(result, 0), min(result, 0), 0)
-        with suppress(FileNotFoundError):  # it has been killed
+        try:
             fcntl.ioctl(self.descriptor, _SEND, _RESPONSE.pack(call.id, *fields))
+        except FileNotFoundError:  # it has been killed
+            return
 
     def holds(self, call: Call) -> bool:
         """False once its thread has been killed."""
@@ -157,6 +165,13 @@ class Memory:
         except (OSError, OverflowError):
             fail(errno.EFAULT)
         return data if len(data) == length else fail(errno.EFAULT)
+
+    def read_into(self, buffer: bytearray, address: int) -> None:
+        """It stops at a page that is not mapped."""
+        try:
+            os.preadv(self._file, [buffer], address)
+        except (OSError, OverflowError):
+            return
 
     def write(self, address: int, data: bytes) -> None:
         try:

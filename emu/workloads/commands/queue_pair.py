@@ -50,6 +50,7 @@ _RESPONDER_EVENTS = {
     opcodes.SYNDROME_INVALID_REQUEST: Event.QP_REQ_ERR,
     opcodes.SYNDROME_ACCESS_ERROR: Event.QP_ACCESS_ERR,
 }
+_TAKES_SENDS = (State.RTS, State.ERR)
 _LEAST_INLINE_BYTES = 60  # hardware has some room whether or not it is asked for
 _ENDLESS = NEVER // 2
 
@@ -261,7 +262,7 @@ class Qp(Resource):
 
     def post_sends(self, batch: Sequence[Posted], find_ah: Callable[[int], Ah]) -> None:
         """All of them, or none."""
-        if self.state not in (State.RTS, State.ERR):
+        if self.state not in _TAKES_SENDS:
             raise Refusal(f"the queue pair is in {self.state.name}, not RTS")
         self._send_slots.check_room(len(batch))
         made = [self._request_for(posted, find_ah) for posted in batch]

@@ -14,6 +14,7 @@ from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import count
+from operator import attrgetter
 from typing import Protocol
 
 from emu.engine.events import Engine, Timer
@@ -34,6 +35,8 @@ from protocols.clock import MICROSECOND, MILLISECOND, NANOSECOND, NEVER, SECOND
 UPTIME_NS = 1000 * 10**9  # when the workloads start
 
 _TURN = struct.Struct("QQQqqQ")  # `struct turn` of rdmalab.h
+_EVENT, _TIMEOUT = Woken.EVENT, Woken.TIMEOUT  # Python 3.11 is slow to find an enum's members
+_SERIAL = attrgetter("serial")
 _PROBE = signal.SIGURG
 MOST_SLEEPS = 1000  # as for host programs
 _EMPTY_POLL = 25 * NANOSECOND
@@ -144,7 +147,7 @@ class Scheduler:
     def wake_key(self, key: Hashable, most: int = 2**31) -> int:
         threads = self._keyed.get(key, [])[:most]
         for thread in threads:
-            self._wake(thread, Woken.EVENT)
+            self._wake(thread, _EVENT)
         return len(threads)
 
     def waited_keys(self) -> list[Hashable]:
@@ -153,7 +156,7 @@ class Scheduler:
     def wake_idle(self, host: str) -> None:
         self._changes[host] += 1
         while self._idle[host]:
-            self._wake(self._idle[host][0], Woken.EVENT)
+            self._wake(self._idle[host][0], _EVENT)
 
     def expect_writes(self, host: str, writes: Writes) -> None:
         if writes not in self._writes[host]:
@@ -203,7 +206,7 @@ class Scheduler:
         else:
             length = max(shortest, min(3 * so_far, max(MILLISECOND, so_far // 16)))
         woken = yield Wait(what, now + length, descriptors, is_idle=True, is_sleep=watches_clock)
-        thread.last_idle = self.engine.now - idle_since if woken is Woken.EVENT else 0
+        thread.last_idle = self.engine.now - idle_since if woken is _EVENT else 0
         skipped = (self.engine.now - now) // _EMPTY_POLL
         thread.empty_polls = thread.process.free_polls + min(skipped, 256)
         return 0
@@ -281,7 +284,7 @@ class Scheduler:
             thread.sleeps += 1
             if thread.sleeps <= MOST_SLEEPS:
                 self._last_wake = self.engine.now
-        self._wake(thread, Woken.TIMEOUT)
+        self._wake(thread, _TIMEOUT)
 
     # Turns.
 
@@ -291,10 +294,10 @@ class Scheduler:
                 self._settle(None)
             if not self._ready and self._polled:
                 # A loaded kernel may put off the delivery of what was just sent.
-                found = self._poller.poll(2 if self.has_sent else 0)
-                threads = {self._polled[descriptor] for descriptor, _ in found}
-                for thread in sorted(threads, key=lambda each: each.serial):
-                    self._wake(thread, Woken.EVENT)
+                if found := self._poller.poll(2 if self.has_sent else 0):
+                    threads = {self._polled[descriptor] for descriptor, _ in found}
+                    for thread in sorted(threads, key=_SERIAL):
+                        self._wake(thread, _EVENT)
                 self.has_sent = False
             if not self._ready:
                 return
@@ -367,7 +370,7 @@ class Scheduler:
             if has_worked:
                 resumed.idle_since, resumed.first_read = None, began
             resumed.clock_reads, resumed.empty_polls = reads, polls
-        stopped, self._stopped = sorted(self._stopped, key=lambda each: each.serial), []
+        stopped, self._stopped = sorted(self._stopped, key=_SERIAL), []
         for thread in stopped:
             if now == began:
                 self._ready.append(thread)
@@ -398,7 +401,7 @@ class Scheduler:
     def _receive(self, command: Command) -> None:
         if (call := command.started.listener.receive()) is None:
             return
-        with suppress(OSError, KeyError):  # it is new, and has been killed already
+        try:
             thread = self._threads.get(call.tid) or self._adopt(command, call.tid)
             if thread.is_probed and self._has_probe_pending(thread):
                 command.started.listener.answer(call, linux.RESTART)
@@ -407,6 +410,8 @@ class Scheduler:
             thread.call = call
             self._stopped.append(thread)
             self._find_offspring(thread)
+        except (OSError, KeyError):  # it is new, and has been killed already
+            return
 
     def _has_probe_pending(self, thread: Thread) -> bool:
         own, _, blocked = linux.pending_signals(thread.tid)

@@ -293,6 +293,8 @@ class CommandSupervisor:
         return self._verbs[process]
 
     def _spin(self, thread: Thread, state: int) -> Routine:
+        if not thread.process.has_spun:  # it would keep us from the core, and so from probing it
+            thread.process.command.started.listener.share_core(False)
         thread.process.has_spun = True
         if state != thread.spin:
             thread.spin = state

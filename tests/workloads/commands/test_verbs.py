@@ -14,7 +14,6 @@ from emu.workloads.commands.build import find_library
 from support.captures import capture_bytes
 from support.commands import (
     PROGRAMS,
-    WIRES,
     compiled,
     complete,
     require_commands,
@@ -22,6 +21,7 @@ from support.commands import (
     star,
 )
 from support.environment import missing
+from support.scenarios import WIRES
 from support.shell import require_live
 from support.tshark import tshark_rows
 

@@ -311,6 +311,22 @@ static void reads_at_once(int depth, int count)
     CHECK(count <= depth || event().event_type == IBV_EVENT_QP_REQ_ERR);
 }
 
+/* They arrive while it sleeps, and so are stored together. */
+static void overlapping_writes(void)
+{
+    static const struct { int from, to, length; } writes[] = {
+        {10, 0, 8}, {20, 4, 8}, {30, 0, 8}, {40, 100, 8}, {50, 100, 2}};
+    pair(IBV_QPT_RC, NULL);
+    for (size_t at = 0; at < sizeof writes / sizeof *writes; at++) {
+        struct ibv_sge one = sge(memory.near + writes[at].from, writes[at].length);
+        struct ibv_send_wr wr = request(IBV_WR_RDMA_WRITE, &one, 0);
+        wr.wr.rdma.remote_addr += writes[at].to;
+        CHECK(!post(wr));
+    }
+    CHECK(is_quiet(sent) && memory.far[7] == 37 && memory.far[8] == 24);
+    CHECK(memory.far[101] == 51 && memory.far[102] == 42);
+}
+
 static void two_reads(void) { reads_at_once(2, 2); }
 static void too_many_reads(void) { reads_at_once(2, 4), reads_at_once(0, 1); }
 
@@ -488,6 +504,7 @@ int main(int argc, char **argv)
     CASE(extended_calls, 1);
     CASE(watched_memory, 1);
     CASE(loaded_by_hand, 1);
+    CASE(overlapping_writes, 1);
     CASE(two_reads, 1);
     CASE(too_many_reads, 0);
     CASE(multicast, 0);
