@@ -88,37 +88,57 @@ UNCOMPILED = [
 # `flatten` method absorbs all that it calls, except the `noinline` ones. All are in the core unit.
 HINTS = {
     "flatten": {
-        "Engine": "run_through",
+        "Engine": "_run_busiest _serve_all_but_one",
+        "Heap": "move_up sink_first",
+        "DelayLine": "expire",
         "Agenda": "expire",
-        "Frame": "fire prefetch",
-        "Port": "fire transmit prefetch",
-        "EthernetSwitchPort": "admit release",
+        "Frame": "fire prefetch prefetch_more",
+        "Port": "fire transmit prefetch prefetch_more _send_control",
+        "EthernetSwitchPort": "admit release _admit_lossy _charge_and_mark",
         "InfinibandPort": "admit release clear_to_send",
         "Switch": "on_frame prefetch_arrival",
-        "Nic": "on_frame pull send_towards",
+        "Nic": "on_frame pull send_along",
         "QueuePairDriver": "on_packet take_turn _follow_up",
+        "Context": "packet",
+        "Requester": "next_packet on_response",
+        "Responder": "on_expected",
     },
     "noinline": {
-        "Engine": "line _step_with_heaps",
-        "Heap": "_grow",
-        "LinkTiming": "serialisation reception",
-        "Port": "lane_of record_drop transmit _note_peer set_blocked",
+        "Engine": "_run_busiest _serve_all_but_one _step_with_heaps",
+        "_Fifo": "_look_far_ahead",
+        "Heap": "move_up sink_first",
+        "Port": "transmit _send_control _receive_other _arbitrate _change_lane",
+        "EthernetSwitchPort": "_admit_lossy _consider_trimming _charge_and_mark",
+        "InfinibandPort": "_stall",
         "HookChain": "on_transmit on_receive on_blocked next_control_packet",
-        "Arbiter": "choose",
-        "Switch": "_choose _on_miss _look_beyond",
-        "Nic": "send_towards",
+        "Arbiter": "choose charge",
+        "Switch": "_on_miss",
+        "Nic": "send_along",
         "Driver": "complete",
         "QueuePairDriver": "_follow_up",
-        "QueuePair": "move_to",
-        "Requester": "_on_data _on_receiver_not_ready",
-        "Responder": "_execute _on_duplicate",
+        "Context": "packet",
+        "Requester": "_on_data",
+        "Responder": "_execute",
+    },
+    "noinline, cold": {
+        "Engine": "line _add_slot _choose_busiest",
+        "Heap": "_grow",
+        "LinkTiming": "of_size",
+        "Port": "lane_of record_drop _note_peer count_lost",
+        "EthernetSwitchPort": "_is_too_long _admit_to_headroom _pause _release_paused",
+        "InfinibandPort": "_is_too_long",
+        "Nic": "_admits _note_driver",
+        "QueuePair": "move_to _is_from_peer",
+        "Requester": "_on_receiver_not_ready",
+        "Responder": "_on_duplicate _fail",
     },
 }
 # Of mypyc's runtime library.
 CORE_RUNTIME = ["int_ops.c", "list_ops.c"]
-COLD_RUNTIME = ["CPy_AddTraceback", "CPy_TypeErrorTraceback", "CPy_DecRef"]
+COLD_RUNTIME = ["CPy_AddTraceback", "CPy_TypeErrorTraceback", "CPy_AttributeError", "CPy_DecRef"]
 C_FLAGS = [
     "-ffp-contract=off",  # a fused multiply-add rounds differently from Python
+    "-fno-tree-vectorize",  # reading two fields as one stalls if either was just written
     "-fvisibility=hidden",  # else nothing may be inlined
 ]
 # Comes before each unit. What runs once, on import, is a sixth of the code, so is not optimised.
@@ -182,6 +202,13 @@ def fill_in_arenas() -> None:
     edit(Path("emu/engine/arenas.py"), opening, filled, 1)
 
 
+def take_ids_without_touching(module: Path) -> None:
+    """Counting a reference around `id` would wait for the very memory that is to be prefetched."""
+    counted = r" *CPy_INCREF\w*\((\w+)\);\n(.* = CPyTagged_Id\(\1\);\n) *CPy_DECREF\w*\(\1\);\n"
+    source = c_file(module)
+    source.write_text(re.sub(counted, r"\2", source.read_text(encoding="utf-8")), encoding="utf-8")
+
+
 def free_acyclic_objects_at_once(module: Path) -> None:
     """Takes CPython's trashcan out of the destructor of each class marked `acyclic`.
 
@@ -196,7 +223,7 @@ def free_acyclic_objects_at_once(module: Path) -> None:
 def hints(core: str) -> str:
     """Declares functions of the core unit's C again, with attributes."""
     defined = re.findall(r"\b(CPyDef_\w+)\(.*\) \{$", core, re.MULTILINE)
-    hinted = [(name, "cold") for name in COLD_RUNTIME]
+    hinted = [(name, "cold") for name in [*COLD_RUNTIME, "_Py_Dealloc"]]
     for name in COLD_RUNTIME:
         if f"{name}(" not in core:
             fail(f"the core unit never calls {name}")
@@ -291,6 +318,7 @@ def extensions() -> list[Extension]:
         fail("mypyc did not accept the source")
     for module in modules:
         free_acyclic_objects_at_once(module)
+        take_ids_without_touching(module)
     if os.name == "posix":  # the rest is for gcc and clang
         fill_in_prefetch()
         fill_in_arenas()

@@ -10,19 +10,20 @@ At each instant come timers, as they were set; then FIFOs, longest delay first; 
 
 from collections.abc import Callable
 from operator import attrgetter
-from typing import Final
+from typing import Final, cast
 
 from mypy_extensions import i64
 
-from emu.engine.heap import Entry, Heap
+from emu.engine.heap import Entry, Heap, Slot
 from emu.engine.prefetch import prefetch_medium, prefetch_small
-from protocols.clock import NEVER
+from protocols.clock import NANOSECOND, NEVER
 from protocols.randomness import Random
 
 _HEAP_STEPS_BETWEEN_CHOICES: Final = 2000
 _AGENDAS: Final = 61  # a prime, so that round delays spread over them
 # What more arrivals than this read would leave the cache again before they were served.
 _CROWD: Final = 24
+_BRIEF_DELAY: Final = 20 * NANOSECOND
 
 
 class Event:
@@ -44,77 +45,105 @@ class Event:
         raise NotImplementedError
 
 
-class DelayLine(Entry):
-    """The FIFO of the events that wait one delay."""
+class _Fifo(Entry):
+    """Events in time order. Its own time is that of the first."""
 
-    def __init__(self, engine: "Engine", delay: i64, carries_arrivals: bool) -> None:
-        super().__init__(-2 * delay + int(carries_arrivals))
+    def __init__(self, engine: "Engine", rank: i64, carries_arrivals: bool) -> None:
+        super().__init__(rank)
         self.engine: Final = engine
-        self.delay = delay
-        self._carries_arrivals = carries_arrivals
-        self.is_busiest = False  # and so not in the heap
-        self.uses: i64 = 0
-        self._first: Event | None = None
+        self.carries_arrivals = carries_arrivals
+        self._is_brief = False  # what its events read is still in the cache when they fire
+        self.first: Event | None = None
         self._before_last: Event | None = None
         self._last: Event | None = None
 
-    def add(self, event: Event) -> None:
-        event.time = self.engine.now + self.delay
-        last = self._last
+    def push(self, event: Event) -> bool:
+        """True if it is the only one. The caller must then set the FIFO's time."""
+        if self._last is None:
+            self.first = self._last = event
+            self._before_last = None
+            return True
+        self._last.following = event
+        self._last.ahead_id = id(event)
+        if self.engine.prefetches_more:
+            if self._before_last is not None and self.first is not self._last:
+                self._before_last.ahead_id = id(event)
+            self._before_last = self._last
         self._last = event
-        if last is not None:
-            last.following = event
-            if self.engine.prefetches:
-                if self._before_last is not None and self._first is not last:
-                    self._before_last.ahead_id = id(event)
-                self._before_last = last
-            return
-        self._first = event
-        if self.is_busiest:
-            self.time = event.time
-        else:
-            self.engine.lines.move_up(self, event.time)
+        return False
 
-    def step(self) -> None:
-        """Run the first event."""
-        event = self._first
+    def pop(self) -> Event:
+        event = self.first
         assert event is not None
-        following = event.following
-        self._first = following
-        self.uses += 1
-        if following is None:
+        self.first = event.following
+        if self.first is None:
             self._last = None
             self.time = NEVER
+            return event
+        event.following = None
+        self.time = self.first.time
+        if self.engine.prefetches_more:
+            self._look_far_ahead(self.first)
+        elif self.engine.prefetches and not self._is_brief:
+            self._look_ahead(self.first)
+        return event
+
+    def settle_in(self, heap: Heap) -> None:
+        """It was the first of the heap, and has been popped."""
+        if self.first is None:
+            heap.remove_first(self)
         else:
-            event.following = None
-            self.time = following.time
-            if self.engine.prefetches:
-                self._look_ahead(following)
-        if self._carries_arrivals:
+            heap.sink_first(self, self.time)
+
+    def _look_ahead(self, event: Event) -> None:
+        if self.carries_arrivals and self.engine.arrivals > _CROWD:
+            prefetch_small(event.ahead_id)
+        else:
+            event.prefetch(event.ahead_id)
+
+    def _look_far_ahead(self, first: Event) -> None:
+        second = first.following
+        if second is None:
+            return
+        self._look_ahead(second)
+        if not (self.carries_arrivals and first.time == self.engine.now):
+            first.prefetch_more()
+
+
+class DelayLine(_Fifo):
+    """The events that wait one delay."""
+
+    def __init__(self, engine: "Engine", delay: i64, carries_arrivals: bool) -> None:
+        super().__init__(engine, -2 * delay + int(carries_arrivals), carries_arrivals)
+        self.delay = delay
+        self._is_brief = delay < _BRIEF_DELAY
+        self.is_busiest = False  # and so not in the heap
+        self.uses: i64 = 0
+
+    def add(self, event: Event) -> None:
+        event.time = self.engine.now + self.delay
+        if self.push(event):
+            if self.is_busiest:
+                self.time = event.time
+            else:
+                self.engine.lines.move_up(self, event.time)
+
+    def run_until_timer(self, timers: Slot, now: i64) -> None:
+        """Run what is due now, unless a timer is due too."""
+        while self.time == now and timers.time != now:
+            self.run(self.pop())
+
+    def expire(self) -> None:
+        event = self.pop()
+        self.settle_in(self.engine.lines)
+        self.run(event)
+
+    def run(self, event: Event) -> None:
+        self.uses += 1
+        if self.carries_arrivals:
             self.engine.hold_arrival(event)
         else:
             event.fire()
-
-    def _look_ahead(self, following: Event) -> None:
-        second = following.following
-        if second is None:
-            return
-        if self._carries_arrivals and self.engine.arrivals > _CROWD:
-            prefetch_small(second.ahead_id)
-        else:
-            second.prefetch(second.ahead_id)
-        is_held = self._carries_arrivals and following.time == self.engine.now
-        if self.engine.prefetches_more and not is_held:
-            following.prefetch_more()
-
-    def expire(self) -> None:
-        assert self._first is not None
-        following = self._first.following
-        if following is None:
-            self.engine.lines.remove_first(self)
-        else:
-            self.engine.lines.sink_first(self, following.time)
-        self.step()
 
 
 class Alarm(Entry):
@@ -161,7 +190,6 @@ class Appointment(Event):
         self.time = NEVER
         self.engine: Final = engine
         self.rank: i64 = 0
-        self.next_due: Appointment | None = None
 
     def arm(self, time: i64) -> None:
         assert time >= self.engine.now, "a timer cannot fire in the past"
@@ -180,44 +208,25 @@ class _Call(Appointment):
         self._action()
 
 
-class Agenda(Entry):
-    """Appointments in time order. It stands for the first of them in the heap of timers."""
+class Agenda(_Fifo):
+    """Appointments. It stands for the first of them in the heap of timers."""
 
     def __init__(self, engine: "Engine") -> None:
-        super().__init__(0)
-        self._engine: Final = engine
+        super().__init__(engine, 0, False)
         self.last_time: i64 = 0
-        self._first: Appointment | None = None
-        self._before_last: Appointment | None = None
-        self._last: Appointment | None = None
 
     def add(self, event: Appointment) -> None:
-        last = self._last
-        self._last, self.last_time = event, event.time
-        if last is None:
-            self._first, self.rank = event, event.rank
-            self._engine.timers.move_up(self, event.time)
-            return
-        last.next_due = event
-        if self._before_last is not None and self._first is not last:
-            self._before_last.ahead_id = id(event)
-        self._before_last = last
+        self.last_time = event.time
+        if self.push(event):
+            self.rank = event.rank
+            self.engine.timers.move_up(self, event.time)
 
     def expire(self) -> None:
-        event = self._first
-        assert event is not None
-        following = self._first = event.next_due
-        event.time, event.next_due = NEVER, None
-        if following is None:
-            self._last = self._before_last = None
-            self._engine.timers.remove_first(self)
-        else:
-            self.rank = following.rank
-            self._engine.timers.sink_first(self, following.time)
-            if self._engine.prefetches and (second := following.next_due) is not None:
-                second.prefetch(second.ahead_id)
-                if self._engine.prefetches_more:
-                    following.prefetch_more()
+        event = self.pop()
+        if self.first is not None:
+            self.rank = cast(Appointment, self.first).rank
+        self.settle_in(self.engine.timers)
+        event.time = NEVER
         event.fire()
 
 
@@ -284,12 +293,29 @@ class Engine:
                     break
                 self.now = due
             if busiest < others:
-                line = self._first_of_busiest(due)
-                while line.time == due and timers.time != due:
-                    line.step()
+                self._run_busiest(self._a, self._b, self._c, self._d, lines, timers)
             else:
                 self._step_with_heaps(due)
         self.now = max(self.now, self._horizon)
+
+    def _run_busiest(
+        self, a: DelayLine, b: DelayLine, c: DelayLine, d: DelayLine, lines: Slot, timers: Slot
+    ) -> None:
+        """Run instant after instant, until one has something in the heaps."""
+        now = self.now
+        while True:
+            a.run_until_timer(timers, now)
+            b.run_until_timer(timers, now)
+            c.run_until_timer(timers, now)
+            d.run_until_timer(timers, now)
+            if self.arrivals:
+                if lines.time == now or timers.time == now:
+                    return
+                self._serve_arrivals()
+            now = min(min(a.time, b.time), min(c.time, d.time))
+            if now >= lines.time or now >= timers.time or now > self._horizon:
+                return
+            self.now = now
 
     def _busiest_time(self) -> i64:
         return min(min(self._a.time, self._b.time), min(self._c.time, self._d.time))
@@ -309,7 +335,7 @@ class Engine:
         assert line is not None
         rival = self._first_of_busiest(now)
         if rival.time == now and rival.rank < line.rank:
-            rival.step()
+            rival.run(rival.pop())
             return
         line.expire()
         self._heap_steps += 1
@@ -339,21 +365,27 @@ class Engine:
         elif self.arrivals < len(self._slots):
             self._slots[self.arrivals].event = event
         else:
-            self._slots.append(_ArrivalSlot(event))
+            self._add_slot(event)
         self.arrivals += 1
+
+    def _add_slot(self, event: Event) -> None:
+        self._slots.append(_ArrivalSlot(event))
 
     def _serve_arrivals(self) -> None:
         """After all else at this instant, in a uniformly random order."""
         count, self.arrivals = self.arrivals, 0
         if count > 1:
-            self._shuffle(count)
-            at = count - 1
-            while at:
-                if self.prefetches:
-                    self._look_ahead(at, count > _CROWD)
-                self._slots[at].event.fire()
-                at -= 1
+            self._serve_all_but_one(count)
         self._first_slot.event.fire()
+
+    def _serve_all_but_one(self, count: i64) -> None:
+        self._shuffle(count)
+        at = count - 1
+        while at:
+            if self.prefetches:
+                self._look_ahead(at, count > _CROWD)
+            self._slots[at].event.fire()
+            at -= 1
 
     def _shuffle(self, count: i64) -> None:
         while count > 1:

@@ -35,11 +35,16 @@ class Slot:
     def precedes(self, time: i64, other: Entry) -> bool:
         return self.time < time or (self.time == time and self.outranks(other))
 
-    def hold(self, entry: Entry | None) -> None:
-        assert entry is not None
+    def hold(self, entry: Entry) -> None:
         self.time = entry.time
         self.entry = entry
         entry.index = self.index
+
+    def take_from(self, other: "Slot") -> None:
+        self.time = other.time
+        self.entry = other.entry
+        assert self.entry is not None
+        self.entry.index = self.index
 
 
 class Heap:
@@ -60,7 +65,7 @@ class Heap:
         slot = self._slots[index]
         parent = slot.parent
         while parent is not None and not parent.precedes(time, entry):
-            slot.hold(parent.entry)
+            slot.take_from(parent)
             slot = parent
             parent = slot.parent
         slot.hold(entry)
@@ -80,7 +85,7 @@ class Heap:
                 child = right
             if not child.precedes(time, entry):
                 break
-            slot.hold(child.entry)
+            slot.take_from(child)
             slot = child
         slot.hold(entry)
 

@@ -7,7 +7,7 @@ from emu.fabric.arbiter import Scheduler
 from emu.fabric.buffers import PriorityGroup, Quota, SharedMemory
 from emu.fabric.device import Device
 from emu.fabric.ethernet_port import EthernetSwitchPort
-from emu.fabric.frame import Frame, Lane
+from emu.fabric.frame import Frame
 from emu.fabric.port import Port
 from emu.fabric.qos import DSCP_CLASSIFIER, BufferPool, QosProfile
 from emu.fabric.timing import LinkTiming
@@ -112,11 +112,11 @@ class ConfiguredPort(EthernetSwitchPort):
             self._pauser.wanted = needed
             self.request_control()
 
-    def release(self, lane: Lane, size: i64) -> None:
+    def release(self, index: i64, size: i64) -> None:
         if self._memory is None:
-            super().release(lane, size)
+            super().release(index, size)
         else:
-            lane.held_bytes -= size  # which only the search for deadlocks reads
+            self.lane(index).release(size, self.engine.now)  # for the search for deadlocks alone
 
     def clear_to_send(self, frame: Frame, bytes_behind: i64) -> bool:
         """A packet's memory is free from when it starts to leave."""
@@ -127,7 +127,7 @@ class ConfiguredPort(EthernetSwitchPort):
             self.arbiter.charge(frame.size)
         curve = self._queues[frame.lane].marking if bytes_behind else None
         if curve is not None and bytes_behind > curve.kmin:
-            self._consider_marking(curve, frame.packet, bytes_behind)
+            self._consider_marking(curve, frame, bytes_behind)
         return True
 
     def discard_first(self, index: i64, cause: str) -> bool:

@@ -69,11 +69,7 @@ class Device:
         """A transport packet has arrived."""
         raise NotImplementedError
 
-    def next_id(self, packet: Packet) -> i64:
-        """For prefetching: what it would hand that packet to."""
-        return id(None)
-
-    def prefetch_arrival(self, port: "Port", frame: Frame) -> None:
+    def prefetch_arrival(self, frame: Frame) -> None:
         """`on_frame` will soon be called."""
 
     def prefetch_turn(self) -> None:

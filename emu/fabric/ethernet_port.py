@@ -13,23 +13,26 @@ from emu.fabric.frame import Frame, Lane
 from emu.fabric.port import Port
 from emu.fabric.qos import CNP_PRIORITY, DSCP_CLASSIFIER, BufferPool, QosProfile
 from emu.fabric.timing import LinkTiming
+from protocols.clock import NEVER
 from protocols.flow_control.pfc import PauseReceiver, PauseSender
 from protocols.wire.ethernet.frame import EthernetFrame
 from protocols.wire.packet import (
     CONGESTION_EXPERIENCED,
     MANAGEMENT_LANE,
-    NOT_ECT,
     PRIORITIES,
     Packet,
     PauseFrame,
 )
 
+# Of every port until its first pause frame.
+_NO_PAUSES: Final = PauseReceiver(0)
+
 
 class EthernetPort(Port):
     def __init__(self, device: Device, number: int, timing: LinkTiming) -> None:
         super().__init__(device, number, timing, CNP_PRIORITY)
-        self.pauses = PauseReceiver(timing.rate_bps)
-        self._expiry_timer = Timer(device.engine, self._on_pause_expiry)
+        self.pauses = _NO_PAUSES
+        self._expiry_timer: Timer | None = None
         # A mask of those that its pause stops. None: the lane of its own number.
         self.lanes_of_priority: list[int] | None = None
 
@@ -43,6 +46,9 @@ class EthernetPort(Port):
 
     def on_control_packet(self, packet: Packet) -> None:
         assert isinstance(packet, PauseFrame)
+        if self._expiry_timer is None:
+            self.pauses = PauseReceiver(self.rate_bps)
+            self._expiry_timer = Timer(self.engine, self._on_pause_expiry)
         self.pauses.on_frame(packet, self.engine.now)
         self._obey_pauses()
 
@@ -59,7 +65,8 @@ class EthernetPort(Port):
 
     def _obey_pauses(self) -> None:
         self.set_blocked(self._paused_lanes())
-        self._expiry_timer.arm(self.pauses.deadline)
+        if self._expiry_timer is not None:
+            self._expiry_timer.arm(self.pauses.deadline)
         self.transmit()
 
     def _paused_lanes(self) -> i64:
@@ -103,7 +110,7 @@ class EthernetSwitchPort(EthernetPort):
         self.largest_frame: i64 = 0  # in bytes, if its cable has an MTU of its own
         self.qos = qos
         self._pauser = PauseSender(self.address, timing.rate_bps)
-        self._refresh_timer = Timer(device.engine, self.request_control)
+        self._refresh_timer: Timer | None = None
 
     def apply(self, policy: Policy) -> None:
         old, self.qos = self.qos, self.qos.with_policy(policy)
@@ -121,11 +128,20 @@ class EthernetSwitchPort(EthernetPort):
     def admit(self, frame: Frame, egress: Port) -> bool:
         if self.checks_mtu and self._is_too_long(frame, egress):
             return False
-        if self.qos.trimmed >> frame.lane & 1:
+        if self.qos.trimmed and self.qos.trimmed >> frame.lane & 1:
             self._consider_trimming(frame, egress)
-        lane = self.lane(frame.lane)
-        if self.qos.lossless >> frame.lane & 1:
-            return self._admit_lossless(lane, frame)
+        lane, size = self.lane(frame.lane), frame.size
+        if not self.qos.lossless & lane.bit:
+            return self._admit_lossy(lane, frame, egress)
+        if lane.pausing or size > self._pool.free:
+            return self._admit_to_headroom(lane, frame)
+        self._pool.free -= size
+        lane.held_bytes += size
+        if self.qos.should_pause(self._pool, lane.held_bytes):
+            self._pause(lane)
+        return True
+
+    def _admit_lossy(self, lane: Lane, frame: Frame, egress: Port) -> bool:
         if not egress.qos.has_lossy_room(
             self._pool, egress.lane(frame.lane).queued_bytes, frame.size
         ):
@@ -152,48 +168,54 @@ class EthernetSwitchPort(EthernetPort):
             frame.lane = self.lane_of(packet)
             self.ledger.trims += 1
 
-    def _admit_lossless(self, lane: Lane, frame: Frame) -> bool:
-        size = frame.size
-        if not lane.pausing and size <= self._pool.free:
-            self._pool.free -= size
-            lane.held_bytes += size
-            if not self.qos.should_pause(self._pool, lane.held_bytes):
-                return True
-        elif lane.headroom_bytes + size <= self.qos.headroom:
-            lane.headroom_bytes += size
-            lane.held_bytes += size
-        else:
+    def _admit_to_headroom(self, lane: Lane, frame: Frame) -> bool:
+        if lane.headroom_bytes + frame.size > self.qos.headroom:
             self.record_drop(frame.packet, "headroom")
             return False
+        lane.headroom_bytes += frame.size
+        lane.held_bytes += frame.size
         if not lane.pausing:
-            lane.pausing = True
-            self._pauser.pause(lane.index)
-            self.request_control()
+            self._pause(lane)
         return True
 
-    def release(self, lane: Lane, size: i64) -> None:
+    def _pause(self, lane: Lane) -> None:
+        lane.pausing = True
+        self._pauser.pause(lane.index)
+        self.request_control()
+
+    def release(self, index: i64, size: i64) -> None:
+        lane = self.lane(index)
+        lane.release(size, self.engine.now)
+        if lane.pausing:
+            self._release_paused(lane, size)
+        else:
+            self._pool.free += size
+
+    def _release_paused(self, lane: Lane, size: i64) -> None:
         # Headroom empties first, so that all of it is there for the next pause.
         from_headroom = min(size, lane.headroom_bytes)
         lane.headroom_bytes -= from_headroom
-        lane.held_bytes -= size
         self._pool.free += size - from_headroom
-        may_resume = lane.pausing and not lane.headroom_bytes
-        if may_resume and self.qos.should_resume(self._pool, lane.held_bytes):
+        if not lane.headroom_bytes and self.qos.should_resume(self._pool, lane.held_bytes):
             lane.pausing = False
             self._pauser.resume(lane.index)
             self.request_control()
 
     def clear_to_send(self, frame: Frame, bytes_behind: i64) -> bool:
         """A packet is marked as it leaves, by the queue behind it."""
-        if self.arbiter is not None:
-            self.arbiter.charge(frame.size)
-        if bytes_behind and self.qos.may_mark(frame.lane, bytes_behind):
-            self._consider_marking(self.qos, frame.packet, bytes_behind)
+        if self.arbiter is not None or bytes_behind > self.qos.kmin:
+            self._charge_and_mark(frame, bytes_behind)
         return True
 
-    def _consider_marking(self, qos: QosProfile, packet: Packet, bytes_behind: i64) -> None:
-        markable = packet.ecn != NOT_ECT and packet.ecn != CONGESTION_EXPERIENCED
-        if markable and qos.should_mark(bytes_behind, self._pool.random):
+    def _charge_and_mark(self, frame: Frame, bytes_behind: i64) -> None:
+        if self.arbiter is not None:
+            self.arbiter.charge(frame.size)
+        if bytes_behind > self.qos.kmin and self.qos.marked >> frame.lane & 1:
+            self._consider_marking(self.qos, frame, bytes_behind)
+
+    def _consider_marking(self, qos: QosProfile, frame: Frame, bytes_behind: i64) -> None:
+        if frame.is_markable and qos.should_mark(bytes_behind, self._pool.random):
+            packet, frame.is_markable = frame.packet, False
             packet.ecn = CONGESTION_EXPERIENCED
             self.ecn_marks += 1
             if isinstance(packet, EthernetFrame):
@@ -203,5 +225,7 @@ class EthernetSwitchPort(EthernetPort):
         frame = self._pauser.next_frame(self.qos.pause_quanta, self.engine.now)
         if frame is not None and self._pauser.wanted and self.active:
             self.pause_frames += 1
-        self._refresh_timer.arm(self._pauser.deadline)
+        if self._pauser.deadline != NEVER:
+            self._refresh_timer = self._refresh_timer or Timer(self.engine, self.request_control)
+            self._refresh_timer.arm(self._pauser.deadline)
         return frame

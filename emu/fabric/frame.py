@@ -6,9 +6,10 @@ from mypy_extensions import i32, i64
 
 from emu.engine.events import Event
 from emu.engine.prefetch import prefetch, prefetch_large, prefetch_medium, prefetch_small
+from emu.fabric.flow_cache import ROUTE_CHANGES, UNCACHED, CachedHop
 from emu.fabric.timing import LinkTiming
 from protocols.wire.codec import encode, encode_start
-from protocols.wire.packet import TRANSPORT, Packet, RdmaPacket
+from protocols.wire.packet import CONGESTION_EXPERIENCED, NOT_ECT, TRANSPORT, Packet, RdmaPacket
 
 if TYPE_CHECKING:
     from emu.fabric.port import Port
@@ -18,12 +19,24 @@ _NOT_ENCODED: Final = -1
 _NO_PACKET: Final = Packet(TRANSPORT, 0)
 
 
+# Of the fields of a port's subclass, those that every packet touches are here.
+_PORT_SUBCLASS_OFFSET: Final = 408
+
+
 def prefetch_port(address: i64) -> None:
-    """The fields that every packet touches: the first of `Port`'s own, and of its subclass's."""
+    """The fields that sending touches, which are the first of `Port`'s own."""
     prefetch_large(address)
     prefetch(address + 256)
-    prefetch(address + 320)
-    prefetch(address + 488)
+
+
+def prefetch_ingress(address: i64) -> None:
+    """The fields of a port that admitting and releasing a packet touch."""
+    prefetch_small(address)
+    prefetch(address + _PORT_SUBCLASS_OFFSET)
+
+
+def _is_markable(packet: Packet) -> bool:
+    return packet.ecn != NOT_ECT and packet.ecn != CONGESTION_EXPERIENCED
 
 
 class Frame(Event):
@@ -43,27 +56,44 @@ class Frame(Event):
         self.dst = packet.dst
         self.entropy = packet.entropy
         self.hops: i64 = 0
-        # For prefetching: the packet, and what its arrival reads.
-        self.packet_id: i64 = id(packet)
-        self.port_id: i64 = 0
-        self.lane_id: i64 = 0
-        self.state_id: i64 = 0
-        self.next_id: i64 = 0  # where it will probably go from there: a port, or a NIC's driver
         self.packet = packet
+        self.hop = UNCACHED
+        # For prefetching what its arrival reads. An unmapped address is slow, so none is 0.
+        self.state_id: i64 = id(None)  # the lane at a switch, or the NIC
+        self.next_id: i64 = id(None)
+        self._next_lane_id: i64 = id(None)
+        self._onward_id: i64 = id(None)
         self.data: bytes | None = None  # only on a captured or live link
         self.timing: LinkTiming | None = None  # as it was sent; only behind a TimingStamp
         self._encoded_marks: i32 = _NOT_ENCODED
         self.is_cut = False  # `data` is only its start
         self.is_injected = False  # by a fault: its sender's tap and counters do not see it
+        self.is_markable = _is_markable(packet)  # by ECN
+        self.is_bound_for_nic = False  # for prefetching
 
     def load(self, packet: Packet) -> None:
-        self.packet, self.packet_id = packet, id(packet)
+        self.packet = packet
         self._encoded_marks = _NOT_ENCODED
         self.kind = packet.kind
         self.size = packet.size
         self.lane = packet.lane
         self.dst = packet.dst
         self.entropy = packet.entropy
+        self.is_markable = _is_markable(packet)
+
+    def knows_egress(self, switch_id: i64) -> bool:
+        return (
+            self.hop.switch_id == switch_id
+            and self.hop.dst == self.dst
+            and self.hop.entropy == self.entropy
+            and self.hop.route_changes == ROUTE_CHANGES.count
+        )
+
+    def expect(self, hop: CachedHop) -> None:
+        """Its next arrival is there."""
+        self.hop = hop
+        self.next_id, self._next_lane_id = hop.next_id, hop.next_lane_id
+        self._onward_id = id(hop.onward)
 
     def encode(self, needed: i64) -> bytes:
         """Makes `data`, unless an earlier hop did and no switch has marked the packet since."""
@@ -80,27 +110,26 @@ class Frame(Event):
 
     def prefetch(self, ahead_id: i64) -> None:
         prefetch_medium(ahead_id)
-        if not self.port_id:
-            return
-        prefetch_port(self.port_id)
-        prefetch_medium(self.state_id)
-        if self.next_id:
-            prefetch_port(self.next_id)
-        if self.lane_id:
-            prefetch_small(self.lane_id)
+        prefetch_ingress(id(self.port))
+        prefetch_small(id(self.hop))
+        prefetch_small(self.state_id)
+        prefetch_port(self.next_id)
+        if self.is_bound_for_nic:
+            prefetch_port(id(self.port))
+            prefetch_port(id(self.packet))
+            prefetch(self.state_id + 128)
         else:
-            prefetch_large(self.packet_id)
+            prefetch_small(self._next_lane_id)
+            prefetch_small(self._onward_id)
 
     def prefetch_more(self) -> None:
-        port = self.port
-        if port is not None:
-            prefetch_small(port.buffer_id)
-            port.device.prefetch_arrival(port, self)
+        if self.port is not None:
+            prefetch_small(self.port.buffer_id)
+            self.port.device.prefetch_arrival(self)
 
     def fire(self) -> None:
-        port = self.port
-        assert port is not None
-        port.receive(self)
+        assert self.port is not None
+        self.port.receive(self)
 
 
 class FramePool:
@@ -118,16 +147,19 @@ class FramePool:
         frame.following, self._spare = self._spare, frame
         frame.ahead_id, self._second_id, self._spare_id = self._second_id, self._spare_id, id(frame)
 
-    def take(self, packet: Packet) -> Frame:
-        frame = self._spare
-        if frame is None:
-            return Frame(packet)
+    def take(self, packet: Packet, hop: CachedHop) -> Frame:
+        spare = self._spare
+        frame = Frame(packet) if spare is None else self._reuse(spare, packet)
+        frame.expect(hop)
+        return frame
+
+    def _reuse(self, frame: Frame, packet: Packet) -> Frame:
         prefetch_medium(frame.ahead_id)
         self._spare_id, self._second_id = self._second_id, frame.ahead_id
         following = frame.following
         self._spare = following if isinstance(following, Frame) else None
         frame.following = None
-        frame.hops = frame.next_id = 0
+        frame.hops = 0
         frame.load(packet)
         return frame
 
@@ -137,6 +169,8 @@ class Lane:
 
     def __init__(self, index: i64) -> None:
         self.index = index
+        self.other: Lane | None = None  # of the same port
+        self.bit: i64 = 1 << index  # in a mask of lanes
         # Waiting to leave by this port.
         self.first: Frame | None = None
         self.last: Frame | None = None
@@ -155,11 +189,11 @@ class Lane:
         self.injected_packets: i64 = 0
 
     def push(self, frame: Frame) -> None:
-        last = self.last
-        if last is None:
+        if self.last is None:
             self.first = frame
         else:
-            last.following, last.ahead_id = frame, id(frame)
+            self.last.following = frame
+            self.last.ahead_id = id(frame)
         self.last = frame
         self.queued_bytes += frame.size
 
@@ -176,6 +210,11 @@ class Lane:
         else:
             self.first = self.last = None
         self.queued_bytes -= first.size
+
+    def release(self, size: i64, now: i64) -> None:
+        """A packet that came in by this port has left the switch."""
+        self.held_bytes -= size
+        self.last_release = now
 
     def frames(self) -> list[Frame]:
         frames = []

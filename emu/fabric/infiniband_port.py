@@ -5,7 +5,7 @@ from typing import Final
 from mypy_extensions import i64
 
 from emu.fabric.device import Device
-from emu.fabric.frame import Frame, Lane
+from emu.fabric.frame import Frame
 from emu.fabric.port import Port
 from emu.fabric.timing import LinkTiming
 from protocols.congestion.becn import FecnMarker
@@ -57,9 +57,9 @@ class InfinibandPort(Port):
                 return True
         return False
 
-    def release(self, lane: Lane, size: i64) -> None:
-        lane.held_bytes -= size
-        credits = self._credits_of(lane.index)
+    def release(self, index: i64, size: i64) -> None:
+        self.lane(index).release(size, self.engine.now)
+        credits = self._credits_of(index)
         credits.release(size)
         self._return_credit(credits)
 
@@ -84,13 +84,16 @@ class InfinibandPort(Port):
             if self.marker is not None and self.marker.on_departure(frame.packet, bytes_behind):
                 self.ecn_marks += 1
             return True
+        self._stall(frame, credits)
+        return False
+
+    def _stall(self, frame: Frame, credits: LaneCredits) -> None:
         self.credit_stalls += 1
         if self.marker is not None:
             self.marker.on_stall(frame.lane)
         self.set_blocked(self.blocked | 1 << frame.lane)
         if credits.has_unreported_blocks():
             self._report(credits)
-        return False
 
     def set_blocked(self, lanes: i64) -> None:
         super().set_blocked(lanes)

@@ -3,55 +3,56 @@
 Each wire's flow control is a subclass.
 """
 
+from operator import attrgetter
 from typing import Final
 
 from mypy_extensions import i64
 
-from emu.engine.prefetch import prefetch, prefetch_large, prefetch_small
+from emu.engine.events import Event
+from emu.engine.prefetch import prefetch, prefetch_large, prefetch_medium, prefetch_small
 from emu.fabric.arbiter import Arbiter
 from emu.fabric.device import Device
-from emu.fabric.flow_cache import FlowCache
-from emu.fabric.frame import LANES, Frame, Lane, prefetch_port
+from emu.fabric.flow_cache import UNCACHED
+from emu.fabric.frame import LANES, Frame, Lane, prefetch_ingress, prefetch_port
 from emu.fabric.hooks import Hook, HookChain
 from emu.fabric.qos import DEFAULT_PROFILE
 from emu.fabric.timing import LinkTiming
-from emu.fabric.transmitter import Transmitter
 from protocols.clock import transmission_time
 from protocols.wire.damaged import DamagedPacket
 from protocols.wire.packet import LINK_CONTROL, TRANSPORT, Packet
 
+_NO_LANE: Final = Lane(LANES)
+_INDEX: Final = attrgetter("index")
 
-class Port(Transmitter):
+
+class Port(Event):
     """As an event, it is the end of its current transmission."""
 
     def __init__(self, device: Device, number: int, timing: LinkTiming, strict_lane: i64) -> None:
         super().__init__()
-        # What every packet touches comes first, to share cache lines.
+        # What an arrival touches comes first, and then what sending does, to share cache lines.
         self._busy = False
         self.control_due = False
         self.active = True  # may carry transport packets
         self.checks_mtu = False  # some port of its switch has an MTU of its own
+        self._faces_nic = False  # for prefetching
         self.chain: HookChain | None = None
+        self.device = device
+        self.ledger: Final = device.ledger
+        self.engine: Final = device.engine
         self.qos = DEFAULT_PROFILE
+        self._recent_lane = _NO_LANE
         self.arbiter: Arbiter | None = None  # without one, lanes take turns
         # A bit for each lane.
         self._backlogged: i64 = 0
         self._offered: i64 = 0
         self.blocked: i64 = 0
-        self._recent_lane: Lane | None = None
         # The buffer that the packet now leaving will free.
         self._leaving_ingress: Port | None = None
         self._leaving_lane: i64 = 0
         self._leaving_size: i64 = 0
-        self.flows: Final = FlowCache()
         self.timing = timing
         self.peer: Port | None = None
-        self.device = device
-        # For prefetching: a NIC, and its driver whose turn is next.
-        self._device_id: i64 = id(device)
-        self.turn_id: i64 = id(None)
-        self.ledger: Final = device.ledger
-        self.engine: Final = device.engine
         self._strict_lane = strict_lane
         self._last_served: i64 = 0
         self.peak_queue_bytes: i64 = 0
@@ -60,13 +61,20 @@ class Port(Transmitter):
         self.sent_packets: i64 = 0
         # Those are added to the sending lane's own counters only when another lane sends.
         self._sending_lane: i64 = 0
+        # For prefetching.
+        self._peer_state_id: i64 = 0  # see `Frame.state_id`
+        self._leaving_lane_id: i64 = id(None)
+        self.next_id: i64 = id(
+            None
+        )  # the first frame that waits, or a NIC's driver whose turn it is
+        self.buffer_id: i64 = id(None)  # the credits or the pool that its arrivals draw on
 
+        self._first_lane: Lane | None = None  # each is made when it is first used
         self._counted_bytes: i64 = 0
         self._counted_packets: i64 = 0
         self.drops: dict[tuple[int, str], int] | None = None  # by lane and cause
         self._stalled_time: i64 = 0
         self.number = number
-        self._lanes: Final[list[Lane | None]] = [None] * LANES
         self.outage: str | None = None  # why its cable carries nothing
         self.discarding: i64 = 0  # the lanes that a watchdog has given up on
         self.pause_frames: i64 = 0
@@ -119,7 +127,7 @@ class Port(Transmitter):
         """Find room for a packet that came in here, or record its drop."""
         raise NotImplementedError
 
-    def release(self, lane: Lane, size: i64) -> None:
+    def release(self, index: i64, size: i64) -> None:
         """A packet that was admitted here has left the switch."""
         raise NotImplementedError
 
@@ -147,10 +155,27 @@ class Port(Transmitter):
     def receive(self, frame: Frame) -> None:
         if self.chain is not None and not self.chain.on_receive(self, frame):
             return
-        if frame.kind == TRANSPORT:
-            self.ledger.on_cables -= 1
-            self.device.on_frame(self, frame)
+        if frame.kind != TRANSPORT:
+            self._receive_other(frame)
             return
+        self.ledger.on_cables -= 1
+        if frame.knows_egress(id(self.device)):
+            egress = frame.hop.egress
+            assert egress is not None and frame.hop.onward is not None
+            frame.expect(frame.hop.onward)
+            self.forward(frame, egress)
+        else:
+            self.device.on_frame(self, frame)
+
+    def forward(self, frame: Frame, egress: "Port") -> None:
+        """Switch a frame that came in here."""
+        if not (self.active and egress.active):
+            self.consume(frame.packet)
+            (egress if self.active else self).record_drop(frame.packet, "port-inactive")
+        elif self.admit(frame, egress):
+            egress.enqueue(frame)
+
+    def _receive_other(self, frame: Frame) -> None:
         packet = frame.packet
         if frame.kind == LINK_CONTROL:
             self.on_control_packet(packet)
@@ -192,27 +217,28 @@ class Port(Transmitter):
         assert frame is not None
         lane.remove_first(frame)
         if lane.first is None:
-            self._backlogged &= ~(1 << index)
+            self._backlogged &= ~lane.bit
         if frame.kind == TRANSPORT:
             self.record_drop(frame.packet, cause)
-        ingress = frame.port
-        if ingress is not None:
-            held = ingress.lane(index)
-            held.last_release = self.engine.now
-            ingress.release(held, frame.size)
+        if frame.port is not None:
+            frame.port.release(index, frame.size)
         return True
 
     # Sending.
 
     def lane(self, index: i64) -> Lane:
-        lane = self._recent_lane
-        if lane is not None and lane.index == index:
-            return lane
-        lane = self._lanes[index]
+        if self._recent_lane.index != index:
+            self._change_lane(index)
+        return self._recent_lane
+
+    def _change_lane(self, index: i64) -> None:
+        lane = self._first_lane
+        while lane is not None and lane.index != index:
+            lane = lane.other
         if lane is None:
-            lane = self._lanes[index] = Lane(index)
-        self._recent_lane, self.lane_id = lane, id(lane)
-        return lane
+            lane = Lane(index)
+            lane.other, self._first_lane = self._first_lane, lane
+        self._recent_lane = lane
 
     def backlog(self) -> dict[int, Lane]:
         return {index: self.lane(index) for index in range(LANES) if self._backlogged >> index & 1}
@@ -230,12 +256,10 @@ class Port(Transmitter):
                 return
             self._busy = False
         lane = self.lane(index)
-        if self.engine.prefetches:
-            self.last_id = id(frame)
-            if lane.first is None:
-                self.note_waiting(frame)
         lane.push(frame)
-        self._backlogged |= 1 << index
+        if not self._offered:
+            self.next_id = id(lane.first)
+        self._backlogged |= lane.bit
         if not was_busy:
             self.transmit()
         if lane.queued_bytes > self.peak_queue_bytes:
@@ -244,7 +268,8 @@ class Port(Transmitter):
     def offer(self, index: i64) -> None:
         """The device has packets for this lane, which it makes as the port pulls them."""
         self._offered |= 1 << index
-        self.transmit()
+        if not self._busy:
+            self.transmit()
 
     def offer_lanes(self, lanes: i64) -> None:
         self._offered |= lanes
@@ -279,16 +304,21 @@ class Port(Transmitter):
 
     def queued_bytes(self) -> i64:
         total: i64 = 0
-        if self._backlogged:
-            for lane in self._lanes:
-                if lane is not None:
-                    total += lane.queued_bytes
+        lane = self._first_lane if self._backlogged else None
+        while lane is not None:
+            total += lane.queued_bytes
+            lane = lane.other
         return total
 
     def used_lanes(self) -> list[Lane]:
         """Those that have sent, with their counts up to date."""
         self._count_sending_lane()
-        return [lane for lane in self._lanes if lane is not None and lane.sent_packets]
+        lanes, lane = [], self._first_lane
+        while lane is not None:
+            if lane.sent_packets:
+                lanes.append(lane)
+            lane = lane.other
+        return sorted(lanes, key=_INDEX)
 
     def count_lost(self, frame: Frame) -> None:
         """A packet that this port sent will not reach its peer."""
@@ -307,40 +337,32 @@ class Port(Transmitter):
 
     def prefetch(self, ahead_id: i64) -> None:
         prefetch_port(ahead_id)
-        if self._leaving_ingress is not None:
-            self.prefetch_ingress()
-        if self._backlogged | self._offered:
-            self.prefetch_link()
-        if self._backlogged:
-            self.prefetch_waiting()
+        prefetch_ingress(id(self._leaving_ingress))
+        prefetch_small(self._leaving_lane_id)
+        prefetch_small(id(self._recent_lane))
+        prefetch_medium(self.next_id)
+        prefetch(id(self.peer))
+        prefetch_small(self.buffer_id)
         if self._offered:
-            prefetch_large(self._device_id)
-            prefetch_port(self.turn_id)
-
-    def prefetch_enqueue(self) -> None:
-        self.prefetch_link()
-        if self._backlogged:
-            prefetch(self.last_id)
-
-    def next_id(self, packet: Packet) -> i64:
-        """What the peer would hand that packet to."""
-        if self.peer is None:
-            return id(None)
-        return self.peer.device.next_id(packet)
+            prefetch_large(id(self.device))
+            prefetch_small(self.next_id + 192)
 
     def prefetch_more(self) -> None:
         if self._leaving_ingress is not None:
             prefetch_small(self._leaving_ingress.buffer_id)
         elif self._offered:
             self.device.prefetch_turn()
+        if self._recent_lane.first is not None:
+            prefetch(id(self._recent_lane.first.port))
+
+    def prefetch_enqueue(self) -> None:
+        prefetch_small(self.buffer_id)
+        prefetch(id(self.peer))
+        prefetch(id(self._recent_lane.last))
 
     def fire(self) -> None:
-        ingress = self._leaving_ingress
-        if ingress is not None:
-            self._leaving_ingress = None
-            lane = ingress.lane(self._leaving_lane)
-            lane.last_release = self.engine.now
-            ingress.release(lane, self._leaving_size)
+        if self._leaving_ingress is not None:
+            self._leaving_ingress.release(self._leaving_lane, self._leaving_size)
         self._busy = False
         if self._backlogged | self._offered or self.control_due:
             self.transmit()
@@ -351,18 +373,23 @@ class Port(Transmitter):
             return
         self._busy = True
         while True:
-            if self.control_due:
-                packet = self.next_control_packet()
-                if packet is not None:
-                    self._send(self.ledger.frames.take(packet))
-                    return
-                self.control_due = False
+            if self.control_due and self._send_control():
+                return
             ready = (self._backlogged | self._offered) & ~self.blocked
             if not ready:
                 self._busy = False
                 return
-            if self._serve(self._arbitrate(ready)):
+            is_same = ready == 1 << self._last_served and self.arbiter is None
+            if self._serve(self._last_served if is_same else self._arbitrate(ready)):
                 return
+
+    def _send_control(self) -> bool:
+        packet = self.next_control_packet()
+        if packet is None:
+            self.control_due = False
+            return False
+        self._send(self.ledger.frames.take(packet, UNCACHED))
+        return True
 
     def _arbitrate(self, ready: i64) -> i64:
         """One lane has strict priority; the others follow the arbiter, or take turns."""
@@ -370,12 +397,10 @@ class Port(Transmitter):
             return self._strict_lane
         if self.arbiter is not None:
             return self.arbiter.choose(ready)
-        index = self._last_served
-        if ready != 1 << index:
+        index = (self._last_served + 1) & (LANES - 1)
+        while not ready >> index & 1:
             index = (index + 1) & (LANES - 1)
-            while not ready >> index & 1:
-                index = (index + 1) & (LANES - 1)
-            self._last_served = index
+        self._last_served = index
         return index
 
     def _serve(self, index: i64) -> bool:
@@ -386,11 +411,13 @@ class Port(Transmitter):
         if frame is None or not self.clear_to_send(frame, lane.queued_bytes - frame.size):
             return False
         lane.remove_first(frame)
-        waiting = lane.first
-        if waiting is None:
-            self._backlogged &= ~(1 << index)
-        elif self.engine.prefetches:
-            self.note_waiting(waiting)
+        if lane.first is None:
+            self._backlogged &= ~lane.bit
+        else:
+            prefetch_small(id(lane.first) + 64)
+            prefetch_medium(lane.first.ahead_id)
+        if not self._offered:
+            self.next_id = id(lane.first)
         self._send(frame)
         return True
 
@@ -398,11 +425,13 @@ class Port(Transmitter):
         self._leaving_ingress = frame.port
         self._leaving_lane = frame.lane
         self._leaving_size = frame.size
-        if self.engine.prefetches:
-            if not self.peer_id and frame.kind == TRANSPORT:
-                self._note_peer(frame.lane)
-            self.note_sent(frame)
-        timing = self.timing.of_size(frame.size)
+        if not self._peer_state_id and frame.kind == TRANSPORT:
+            self._note_peer(frame.lane)
+        self._leaving_lane_id = frame.state_id
+        frame.state_id, frame.is_bound_for_nic = self._peer_state_id, self._faces_nic
+        timing = self.timing.by_size[frame.size]
+        if timing is None:
+            timing = self.timing.of_size(frame.size)
         timing.departure.add(self)
         if frame.kind != LINK_CONTROL:
             if frame.lane != self._sending_lane:
@@ -421,10 +450,9 @@ class Port(Transmitter):
 
     def _note_peer(self, lane: i64) -> None:
         peer = self.peer
-        if peer is not None and len(peer.device.ports) > 1:
-            self.note_peer(peer, peer.lane(lane), peer.flows)
-        elif peer is not None:
-            self.note_peer(peer, None, peer.device)
+        if peer is not None:
+            self._faces_nic = len(peer.device.ports) == 1
+            self._peer_state_id = id(peer.device if self._faces_nic else peer.lane(lane))
 
     def inject(self, packet: Packet, hops: i64) -> None:
         """A copied or delayed packet takes the next turn on the link, and obeys flow control."""

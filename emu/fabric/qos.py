@@ -63,8 +63,8 @@ class QosProfile:
         self.pause_quanta = 0
         self.lossy_limit = DynamicThreshold(1.0)
         self.trim_limit: i64 = 0
-        self.kmin: i64 = 0
-        self.kmax: i64 = 0
+        self.kmin: i64 = _BEYOND_ANY_QUEUE
+        self.kmax: i64 = _BEYOND_ANY_QUEUE
         self.pmax = 0.0
         self.dscp_map: bytes | None = None  # None: each DSCP has its default priority
         self.weights: tuple[tuple[int, int], ...] | None = None  # None: priorities take turns
@@ -119,9 +119,6 @@ class QosProfile:
 
     def should_resume(self, pool: BufferPool, held: i64) -> bool:
         return held == 0 or not self.should_pause(pool, held + self.xon_offset)
-
-    def may_mark(self, priority: i64, queued: i64) -> bool:
-        return self.marked >> priority & 1 != 0 and queued > self.kmin
 
     def should_mark(self, queued: i64, random: Random) -> bool:
         """RED on the instantaneous queue: never up to Kmin, Pmax at Kmax, always beyond."""

@@ -7,17 +7,18 @@ from mypy_extensions import i64, mypyc_attr
 
 from emu.engine.events import Engine
 from emu.fabric.device import Device, Ledger
-from emu.fabric.flow_cache import forget_all_flows
+from emu.fabric.flow_cache import UNCACHED, CachedHop, forget_all_flows
 from emu.fabric.frame import Frame
 from emu.fabric.port import Port
 from protocols.wire.codec import decode_received, encode
 from protocols.wire.ethernet.frame import MULTICAST_BIT
 from protocols.wire.opcodes import PROBE, UC
-from protocols.wire.packet import Packet, RdmaPacket
+from protocols.wire.packet import RdmaPacket
 
 _TOLERANCE_BYTES: Final = 32768
 _TURN_SLOTS: Final = 2048
 _NO_QUEUE: Final = 1 << 60
+_MOST_CACHED_HOPS: Final = 32  # so that a routing loop takes no memory
 _PAGE_BITS: Final = 8
 PAGE_ENTRIES: Final = 1 << _PAGE_BITS
 
@@ -142,39 +143,34 @@ class Switch(Device):
             self._turns = [self.hash(slot) & 0xFF for slot in range(_TURN_SLOTS)]
 
     def on_frame(self, port: Port, frame: Frame) -> None:
-        egress = port.flows.find(frame)
+        egress = self._route(frame)
         if egress is None:
-            route = self.table.lookup(frame.dst)
-            if route is None:
-                self._on_miss(port, frame)
-                return
-            egress = self._choose(route, port, frame)
-        elif not frame.next_id and self.engine.prefetches:
-            self._look_beyond(port, frame, egress)
-        if self.engine.prefetches and not self.engine.prefetches_more:
-            egress.prefetch_enqueue()
-        self._forward(port, frame, egress)
+            self._on_miss(port, frame)
+        else:
+            port.forward(frame, egress)
 
-    def prefetch_arrival(self, port: Port, frame: Frame) -> None:
-        egress = port.flows.find(frame) if frame.next_id else None
-        if egress is not None:
-            egress.prefetch_enqueue()
+    def prefetch_arrival(self, frame: Frame) -> None:
+        if frame.hop.egress is not None:
+            frame.hop.egress.prefetch_enqueue()
 
-    def _look_beyond(self, ingress: Port, frame: Frame, egress: Port) -> None:
-        frame.next_id = egress.next_id(frame.packet)
-        ingress.flows.note_next(frame)
-
-    def next_id(self, packet: Packet) -> i64:
-        ports = self.egress_ports(packet.dst, packet.entropy)
-        return id(ports[0]) if ports else id(None)
-
-    def _choose(self, route: Route, ingress: Port, frame: Frame) -> Port:
+    def _route(self, frame: Frame) -> Port | None:
+        route = self.table.lookup(frame.dst)
+        if route is None:
+            return None
         egress = route.only_port
+        adapts = egress is None and self._is_adaptive
         if egress is None:
-            if self._is_adaptive:
-                return self._adapt(route, frame)
-            egress = self._ecmp(route, frame.dst, frame.entropy)
-        ingress.flows.add(frame.dst, frame.entropy, egress)
+            egress = (
+                self._adapt(route, frame) if adapts else self._ecmp(route, frame.dst, frame.entropy)
+            )
+        hop = frame.hop
+        if hop is not UNCACHED and frame.hops < _MOST_CACHED_HOPS:
+            if not adapts:
+                hop.remember(self, frame.dst, frame.entropy, egress)
+                hop.next_lane_id = id(egress.lane(frame.lane))
+            if hop.onward is None:
+                hop.onward = CachedHop()
+            frame.expect(hop.onward)
         return egress
 
     def egress_ports(self, dst: i64, entropy: int | None) -> list[Port]:
@@ -226,8 +222,8 @@ class Switch(Device):
             copy = Frame(decode_received(encode(frame.packet), False))
             copy.port, copy.hops = port, frame.hops
             self.ledger.sent += 1
-            self._forward(port, copy, egress)
-        self._forward(port, frame, egresses[0])
+            port.forward(copy, egress)
+        port.forward(frame, egresses[0])
 
     def _on_miss(self, port: Port, frame: Frame) -> None:
         packet = frame.packet
@@ -240,13 +236,6 @@ class Switch(Device):
             self.replicate(port, frame, egresses)
         else:
             self.ledger.delivered += 1  # the tree ends here
-
-    def _forward(self, port: Port, frame: Frame, egress: Port) -> None:
-        if not (port.active and egress.active):
-            port.consume(frame.packet)
-            (egress if port.active else port).record_drop(frame.packet, "port-inactive")
-        elif port.admit(frame, egress):
-            egress.enqueue(frame)
 
     def hash(self, entropy: i64) -> i64:
         """Salted and not linear, so that only switches with one salt make the same choices."""

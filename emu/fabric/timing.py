@@ -40,7 +40,8 @@ class LinkTiming:
         self._receiver_latency = receiver_latency
         self._cut_through = cut_through
         self._gap: i64 = 0  # extra idle time after each packet
-        self._by_size: Final[list[PacketTiming | None]] = [None] * (_LARGEST_PACKET_BYTES + 1)
+        # What `of_size` has given so far.
+        self.by_size: Final[list[PacketTiming | None]] = [None] * (_LARGEST_PACKET_BYTES + 1)
 
     def changed(self, rate_bps: int, delay: i64, gap: i64) -> "LinkTiming":
         """At another rate the switch stores and forwards: cut-through could run out of bits."""
@@ -56,9 +57,9 @@ class LinkTiming:
         return timing
 
     def of_size(self, size: i64) -> PacketTiming:
-        timing = self._by_size[size]
+        timing = self.by_size[size]
         if timing is None:
-            timing = self._by_size[size] = PacketTiming(
+            timing = self.by_size[size] = PacketTiming(
                 self._engine.line(self.serialisation(size) + self._gap),
                 self._engine.line(self.delay + self.reception(size), carries_arrivals=True),
             )

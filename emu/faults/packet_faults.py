@@ -147,6 +147,7 @@ class FaultInjector(Hook):
             return False
         frame.data = None
         if MARK in effects and mark(packet):
+            frame.is_markable = False
             port.ecn_marks += 1
         if DUPLICATE in effects:
             port.ledger.sent += 1

@@ -8,6 +8,7 @@ from mypy_extensions import i64
 from emu.engine.events import Engine, Timer
 from emu.engine.prefetch import prefetch, prefetch_small
 from emu.fabric.device import Device, Ledger
+from emu.fabric.flow_cache import UNCACHED, CachedHop
 from emu.fabric.frame import Frame, prefetch_port
 from emu.fabric.port import Port
 from emu.nic.driver import CompletionHandler, Demultiplexer, Driver
@@ -86,8 +87,6 @@ class Nic(Device):
         self._even: QueuePairDriver | None = None
         self._odd: QueuePairDriver | None = None
         # For prefetching.
-        self._turns_id: i64 = id(self._recent_turns)
-        self._port_id: i64 = id(None)
         self._next_in_turn: Driver | None = None
 
         self._turns = [self._recent_turns] + [_RoundRobin() for _ in range(1, PRIORITIES)]
@@ -105,7 +104,6 @@ class Nic(Device):
         port = self._port
         if port is None:
             port = self._port = self.ports[0]
-            self._port_id = id(port)
         return port
 
     def create_queue_pair(
@@ -145,6 +143,8 @@ class Nic(Device):
 
     def on_frame(self, port: Port, frame: Frame) -> None:
         packet, hops = frame.packet, frame.hops
+        if frame.next_id == id(None) and frame.hop is not UNCACHED:
+            self._note_driver(frame.hop, packet)
         self.ledger.frames.give(frame)
         cause: str | None = None
         if not port.active:
@@ -167,7 +167,7 @@ class Nic(Device):
     def _driver_for(self, packet: Packet) -> Driver | None:
         return None if self.demultiplexer is None else self.demultiplexer.driver_for(packet)
 
-    def prefetch_arrival(self, port: Port, frame: Frame) -> None:
+    def prefetch_arrival(self, frame: Frame) -> None:
         packet = frame.packet
         if isinstance(packet, RdmaPacket):
             driver = self._queue_pair(packet.dest_qp)
@@ -175,8 +175,9 @@ class Nic(Device):
                 driver.prefetch()
                 driver.prefetch_placement()
 
-    def next_id(self, packet: Packet) -> i64:
-        return id(self._queue_pair(packet.dest_qp) if isinstance(packet, RdmaPacket) else None)
+    def _note_driver(self, last: CachedHop, packet: Packet) -> None:
+        if isinstance(packet, RdmaPacket):
+            last.next_id = id(self._queue_pair(packet.dest_qp))
 
     def _queue_pair(self, number: i64) -> QueuePairDriver | None:
         driver = self._odd if number & 1 else self._even
@@ -225,18 +226,17 @@ class Nic(Device):
         return cause
 
     def send(self, packet: Packet) -> None:
-        self.send_towards(packet, 0)
+        self.send_along(packet, UNCACHED)
 
-    def send_towards(self, packet: Packet, next_id: i64) -> None:
-        """For a sender that knows its frames' `next_id`."""
+    def send_along(self, packet: Packet, first_hop: CachedHop) -> None:
+        """Faster, for a connection whose packets all take one path."""
         self.ledger.sent += 1
         self._turn_bytes += packet.size
         port = self.port()
         if not port.active:
             port.record_drop(packet, "port-inactive")
             return
-        frame = self.ledger.frames.take(packet)
-        frame.next_id = next_id
+        frame = self.ledger.frames.take(packet, first_hop)
         if self.dscp_map is not None:
             frame.lane = port.lane_of(packet)
         port.enqueue(frame)
@@ -254,19 +254,18 @@ class Nic(Device):
     def _turns_of(self, lane: i64) -> _RoundRobin:
         if lane != self._recent_lane:
             self._recent_lane, self._recent_turns = lane, self._turns[lane]
-            self._turns_id = id(self._recent_turns)
         return self._recent_turns
 
     def _note_next_in_turn(self, driver: Driver | None) -> None:
-        self._next_in_turn, self.port().turn_id = driver, id(driver)
+        self._next_in_turn, self.port().next_id = driver, id(driver)
 
     def prefetch_sending(self) -> None:
-        prefetch_port(self._port_id)
-        prefetch(self._turns_id)
+        prefetch_port(id(self._port))
+        prefetch(id(self._recent_turns))
         prefetch_small(id(self.host))
 
     def prefetch_turn(self) -> None:
-        prefetch(self._turns_id)
+        prefetch(id(self._recent_turns))
         prefetch_small(id(self.host))
         if self._next_in_turn is not None:
             self._next_in_turn.prefetch()

@@ -5,7 +5,9 @@ from typing import TYPE_CHECKING, Final, cast
 from mypy_extensions import i64
 
 from emu.engine.prefetch import prefetch, prefetch_large, prefetch_medium, prefetch_small
+from emu.fabric.flow_cache import CachedHop
 from emu.nic.driver import CompletionHandler, Driver
+from protocols.clock import NEVER
 from protocols.congestion.base import CongestionControl
 from protocols.transport.infiniband import states
 from protocols.transport.infiniband.context import GO_BACK_0, Context
@@ -27,8 +29,12 @@ class QueuePairDriver(Driver):
         self._feedback: list[QueuePairFeedback] | None = None
         self._paced_until: i64 = 0
         self._restarts_messages = False
+        self._first_hop: Final = CachedHop()
         # For prefetching.
-        self._next_id: i64 = 0
+        self._first_hop_id: i64 = id(self._first_hop)
+        self._congestion_id: i64 = id(None)
+        self._notifier_id: i64 = id(None)
+        self._queue_pair_id: i64 = id(queue_pair)
         self._sender_id: i64 = 0
         self._receiver_id: i64 = 0
         self._context_id: i64 = 0
@@ -36,8 +42,6 @@ class QueuePairDriver(Driver):
         self._placement_id: i64 = 0
         self._receives_id: i64 = id(queue_pair.receives)
         self._completed_id: i64 = id(queue_pair.completed)
-        self._congestion_id: i64 = 0
-        self._notifier_id: i64 = 0
         queue_pair.move_to(states.INIT)
 
     # What the host does.
@@ -102,6 +106,7 @@ class QueuePairDriver(Driver):
         rdma = cast(RdmaPacket, packet)
         if self.nic.engine.prefetches and not self.nic.engine.prefetches_more:
             self.prefetch()
+            self.prefetch_placement()
         if rdma.opcode == opcodes.CNP:
             if self.congestion is not None:
                 self.nic.counters.rp_cnp_handled += 1
@@ -135,7 +140,7 @@ class QueuePairDriver(Driver):
             if self._paced_until > now:
                 self.schedule(now)
                 return
-        if queue_pair.receiver.ready_at() <= now:
+        if queue_pair.receiver.may_send and queue_pair.receiver.ready_at() <= now:
             packet = queue_pair.receiver.next_packet()
             self.nic.ledger.count_answer(packet.syndrome)
         elif queue_pair.sender.ready_at() <= now:
@@ -164,7 +169,11 @@ class QueuePairDriver(Driver):
         self._follow_up(now)
 
     def sendable_at(self) -> i64:
-        ready_at = min(self.queue_pair.sender.ready_at(), self.queue_pair.receiver.ready_at())
+        ready_at: i64 = NEVER
+        if self.queue_pair.sender.oldest is not None:
+            ready_at = self.queue_pair.sender.ready_at()
+        if self.queue_pair.receiver.may_send:
+            ready_at = min(ready_at, self.queue_pair.receiver.ready_at())
         return max(ready_at, self._paced_until)
 
     def deadline(self) -> i64:
@@ -172,25 +181,22 @@ class QueuePairDriver(Driver):
         return due if self._notifier is None else min(due, self._notifier.deadline)
 
     def prefetch(self) -> None:
-        prefetch_small(id(self.queue_pair))
+        prefetch_small(self._queue_pair_id)
         prefetch_large(self._sender_id)
         prefetch_medium(self._receiver_id)
         prefetch_small(self._context_id)
         prefetch_small(self._path_id)
         prefetch(self._receives_id)
         prefetch(self._completed_id)
-        if self._notifier is not None:
-            prefetch_small(self._notifier_id)
-        if self.congestion is not None and self.awaiting_turn:
-            prefetch_large(self._congestion_id)
+        prefetch_small(self._first_hop_id)
+        prefetch(self._notifier_id)
+        prefetch_medium(self._congestion_id)
 
     def prefetch_placement(self) -> None:
         prefetch_small(self._placement_id)
 
     def _send(self, packet: RdmaPacket) -> None:
-        if not self._next_id and self.nic.engine.prefetches:
-            self._next_id = self.nic.port().next_id(packet)
-        self.nic.send_towards(packet, self._next_id)
+        self.nic.send_along(packet, self._first_hop)
 
     def _hear(self, listeners: list[QueuePairFeedback], packet: RdmaPacket, now: i64) -> None:
         for feedback in listeners:
@@ -212,7 +218,7 @@ class QueuePairDriver(Driver):
         if self._notifier is not None and self._notifier.deadline <= now:
             nic.ledger.cnps += 1
             nic.counters.np_cnp_sent += 1
-            nic.send(self._notifier.notify(now))
+            self._send(self._notifier.notify(now))
         acknowledgement = queue_pair.receiver.acknowledgement
         if acknowledgement is not None:
             queue_pair.receiver.acknowledgement = None

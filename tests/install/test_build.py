@@ -54,7 +54,7 @@ def outline_of_core(build):
 
 def test_every_listed_path_and_hint_matches_the_source(build):
     declarations = build.hints(outline_of_core(build))
-    assert "CPyDef_events___Engine___run_through __attribute__((flatten));" in declarations
+    assert "CPyDef_events___Engine____run_busiest __attribute__((flatten));" in declarations
 
 
 @pytest.mark.parametrize("name", ["core", "uncompiled"])
@@ -64,7 +64,7 @@ def test_a_path_that_matches_nothing_fails(build, name):
         build.unit_of_modules()
 
 
-@pytest.mark.parametrize("name", ["run_through", "CPy_DecRef"])
+@pytest.mark.parametrize("name", ["_run_busiest", "CPy_DecRef"])
 def test_a_hint_that_matches_nothing_fails(build, name):
     with pytest.raises(SystemExit, match=name):
         build.hints(outline_of_core(build).replace(name, "renamed"))
@@ -93,6 +93,15 @@ def test_a_prefetch_in_another_form_fails(build, generate):
     generate("emu/engine/prefetch.py", "", "char CPyDef_prefetch___prefetch(CPyTagged address) {")
     with pytest.raises(SystemExit, match="0 matches"):
         build.fill_in_prefetch()
+
+
+def test_a_reference_goes_uncounted_only_around_id_alone(build, generate):
+    counted = "    CPy_INCREF(r1);\n{}    CPy_DECREF(r1);\n"
+    taken = "    r2 = CPyTagged_Id(r1);\n"
+    kept = counted.format(taken + "    f(r1);\n") + counted.format("CPyL1: ;\n" + taken)
+    source = generate("port.py", "", kept + counted.format(taken))
+    build.take_ids_without_touching(Path("port.py"))
+    assert source.read_text() == kept + taken
 
 
 def test_the_build_pins_mypy():

@@ -6,6 +6,7 @@ from typing import cast
 from mypy_extensions import i64
 
 from emu.engine.events import Event
+from emu.fabric.flow_cache import CachedHop
 from emu.nic.driver import CompletionHandler, Driver
 from emu.nic.host_interface import CpuCore, StackCost
 from emu.nic.nic import Nic
@@ -58,6 +59,7 @@ class TcpDriver(Driver):
         self.connection = connection
         self._messenger = application if isinstance(application, Messenger) else None
         self._core = CpuCore(nic.ledger, cost)
+        self._first_hop = CachedHop()
         self._arrivals: deque[_Arrival] = deque()
         self._next_arrival_at: i64 = NEVER
 
@@ -155,4 +157,4 @@ class TcpDriver(Driver):
 
     def _send(self, segment: TcpSegment, now: i64) -> None:
         self._core.send(len(segment.payload), now)
-        self.nic.send(segment)
+        self.nic.send_along(segment, self._first_hop)

@@ -63,6 +63,7 @@ class Sender:
 class Receiver:
     def __init__(self) -> None:
         self.failed = False
+        self.may_send = False  # until then, `ready_at` is NEVER and need not be asked
         self.fatal_nak: i64 = 0  # the syndrome with which it failed
         self.retransmitted: i64 = 0
         # Both are for the owner to take.

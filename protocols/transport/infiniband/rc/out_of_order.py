@@ -86,6 +86,7 @@ class OutOfOrderResponder(Responder):
         self._early: dict[int, RdmaPacket] = {}
         self._never_seen = context.receive_psn
         self._gaps: list[_Gap] = []  # not yet reported, oldest first
+        self.may_send = True
 
     def on_request(self, packet: RdmaPacket, now: i64) -> i64:
         sequence = unwrap_psn(packet.psn, self.expected)

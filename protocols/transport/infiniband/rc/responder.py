@@ -256,7 +256,7 @@ class Responder(Receiver):
         self._messages = (self._messages + 1) & opcodes.PSN_MASK
 
     def _execute(self, packet: RdmaPacket, now: i64) -> i64:
-        self._has_replied = True
+        self._has_replied = self.may_send = True
         if self._placement.in_message or packet.payload_length or self._replies.is_full():
             return INVALID
         if packet.opcode == opcodes.READ_REQUEST:
