@@ -24,6 +24,7 @@ class Connection(NamedTuple):
     number: int  # among its route's
     size: int  # of one occurrence
     ends: Ends
+    group: Gpu  # the first of the member of its batch that uses it
 
 
 class _Rehearsal:
@@ -78,7 +79,7 @@ class Footprints:
         alike = self._rehearsals[batch.kind, size, self._layout(gpus)]
         first = next(iter(alike.values())) if alike else _Rehearsal(batch, gpus, size)
         routes = first.routes(self.job, gpus)
-        connections = [each for route, sent in routes for each in self._connections(route, sent)]
+        connections = [it for each in routes for it in self._connections(*each, gpus[0])]
         distance = self._distance([links.way(each.ends) for each in connections])
         if distance not in alike:
             alike[distance] = _Rehearsal(batch, gpus, size) if alike else first
@@ -101,7 +102,7 @@ class Footprints:
         slowest = min(link.rate_bps for way in ways for link in way.links)
         return round(math.log1p(latency) * _LATENCY_STEPS), slowest
 
-    def _connections(self, route: Route, size: int) -> Iterator[Connection]:
+    def _connections(self, route: Route, size: int, group: Gpu) -> Iterator[Connection]:
         """A connection is opened only if its hash is needed."""
         job, rails = self.job, route.rails * self.job.job.table.queue_pairs
         senders, receivers = job.network.hosts[route.src.host], job.network.hosts[route.dst.host]
@@ -114,7 +115,7 @@ class Footprints:
             else:
                 back = Ends(far, near, near.address, None) if job.connector.tables.fault else None
                 ends = self._ends[near, far] = Ends(near, far, far.address, None, back)
-            yield Connection(route, number, max(size // len(rails), 1), ends)
+            yield Connection(route, number, max(size // len(rails), 1), ends, group)
 
 
 class Footprint:

@@ -26,11 +26,15 @@ class Link:
         self.tier = FIRST if is_first else LAST if is_last else BETWEEN
         # What shares it then waits unevenly, which a trial's few connections show only roughly.
         self.is_uneven = len(ports) == 1 or len(rates) > 1
-        self.rate_bps = len(working) * min(rates)  # as if nothing avoided a slow one
+        # A switch can shun a slow cable of its own, but not one that is further on.
+        can_shun = len(rates) > 1 and len({port.device for port in working}) == 1
+        evenly = len(working) * min(rates)
+        self.rate_bps = sum(port.timing.rate_bps for port in working) if can_shun else evenly
         self.delay = int(ports[0].timing.delay)
-        self.grade = (self.tier, len(working), rates)
+        self.grade = (self.tier, len(working), rates, can_shun)
         # Spraying is uneven, so a few links queue before they are full.
-        self.crowded_above = NEARLY_FULL if 1 < len(ports) <= _FEW_PORTS else _OVERLOAD
+        full = NEARLY_FULL if 1 < len(ports) <= _FEW_PORTS else _OVERLOAD
+        self.crowded_above = full * evenly / self.rate_bps
         self.loads: dict[Hashable, float] = {}  # by the footprints that are running
         self.crowding = 0  # numbers the load and who makes it, and grows with the load
 

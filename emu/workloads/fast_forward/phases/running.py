@@ -23,7 +23,7 @@ from emu.workloads.process import Signal
 from emu.workloads.streams import Batch
 
 _LOAD_STEPS = 16  # loads are told apart to a sixteenth of themselves
-_LEAST_STEP, _KINDS_OF_CROWD = 8, 2**20
+_LEAST_STEP, _KINDS_OF_CROWD = 1024, 2**20
 
 
 class Pace(NamedTuple):

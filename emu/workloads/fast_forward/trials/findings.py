@@ -14,6 +14,7 @@ from emu.workloads.fast_forward.trials.trial import Outcome, Trial
 
 # Where rates are cut by chance, a situation is tried again when it has come up so many times.
 _RETRIALS = (64, 1024)
+_MOST_OCCASIONS = 100
 
 
 class Finding:
@@ -23,6 +24,7 @@ class Finding:
         self.slowdowns = [outcome.slowdown] if outcome else []
         self.was_cut = outcome is not None and outcome.was_cut
         self.uses = 0
+        self.is_provisional = False
         self.afterwards: Finding | None = None
 
 
@@ -33,19 +35,24 @@ class Findings:
         self._rules = rules
         self._spare: SpareFabric | None = None
         self._known: dict[Hashable, Finding] = {}
-        self._provisional: list[Hashable] | None = None
+        self._occasions = 0  # that had trials of their own
+        self._is_changing = False
         self.account = Trials()
 
-    def of(self, situation: Hashable, is_new: bool, sample: Callable[[], Sample]) -> Finding:
-        """`is_new`: its connections have carried nothing before."""
-        key, other = (situation, is_new), self._known.get((situation, not is_new))
-        finding = other if other and not other.was_cut else self._known.get(key)
+    def of(
+        self, situation: Hashable, occasion: Hashable, is_new: bool, sample: Callable[[], Sample]
+    ) -> Finding:
+        """`occasion` tells it from others in that situation. `is_new`: nothing was sent before."""
+        finding = self._look_up((situation, occasion), is_new)
+        if finding is None and occasion and self._occasions >= _MOST_OCCASIONS:
+            finding, occasion = self._look_up((situation, None), is_new), None
         if finding is None:
             taken = sample()
-            outcome = self._try(taken, is_new, Trial.beside_rivals)
-            finding = self._known[key] = Finding(taken, outcome)
-            if self._provisional is not None:
-                self._provisional.append(key)
+            finding = Finding(taken, self._try(taken, is_new, Trial.beside_rivals))
+            self._occasions += bool(occasion)
+            finding.is_provisional = self._is_changing
+            for each in (occasion, None):
+                self._known.setdefault(((situation, each), is_new), finding)
         finding.uses += 1
         is_due = finding.uses in _RETRIALS and finding.was_cut
         if is_due and (again := self._try(sample(), is_new, Trial.beside_rivals)):
@@ -69,13 +76,16 @@ class Findings:
 
     def suspend(self) -> None:
         """The fabric is changing, so what is learnt from now on holds only until `resume`."""
-        if self._provisional is None:
-            self._provisional = []
+        self._is_changing = True
 
     def resume(self) -> None:
-        for key in self._provisional or []:
-            del self._known[key]
-        self._provisional = None
+        self._known = {key: each for key, each in self._known.items() if not each.is_provisional}
+        self._is_changing = False
+
+    def _look_up(self, key: Hashable, is_new: bool) -> Finding | None:
+        """A connection's age matters only where rates are cut."""
+        other = self._known.get((key, not is_new))
+        return other if other and not other.was_cut else self._known.get((key, is_new))
 
     def _try(
         self, sample: Sample, is_new: bool, run: Callable[[Trial], Outcome | None]

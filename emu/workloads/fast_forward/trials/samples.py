@@ -60,7 +60,8 @@ class _Picker:
             for footprint, connection in crossing:
                 self.picked[footprint][connection] = None
                 for other in self._links.way(connection.ends).links:
-                    if other not in seen and sum(other.loads.values()) > NEARLY_FULL:
+                    is_full = other.crowding or sum(other.loads.values()) > NEARLY_FULL
+                    if is_full and other not in seen:
                         seen.add(other)
                         queue.append(other)
 

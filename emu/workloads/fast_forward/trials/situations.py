@@ -1,7 +1,8 @@
 """Gives each phase the pace that a trial found for the situation that it is in.
 
 A situation is a footprint's kind, the most crowded of its links in each tier, and whether its
-rivals there are held back at their own NICs.
+rivals there are held back at their own NICs. Where connections collide, it also matters which ones
+do, so the first such occasions have trials of their own.
 """
 
 from collections.abc import Hashable
@@ -47,6 +48,10 @@ class _Standing:
             if turns > _STARVED:  # it sends too little for the rest of its way to matter
                 self.worst[BETWEEN] = self.worst[LAST] = None
 
+    def neighbours(self) -> list[Footprint]:
+        """On all its crowded links, with itself."""
+        return [each for link in self.crowded for each in running_on(link)]
+
     def others(self) -> list[tuple[Link, Footprint]]:
         """On its worst links."""
         met = [(link, each) for link in self.worst if link for each in running_on(link)]
@@ -70,8 +75,7 @@ class Situations(Paces):
         # Whether it is held back matters to those that it meets, and so does its pace.
         footprints = [phase.footprint for phase in phases]
         for phase in phases:
-            crowded = standings[phase.footprint].crowded
-            footprints += [each for link in crowded for each in running_on(link)]
+            footprints += standings[phase.footprint].neighbours()
         affected = [standings[each] for each in dict.fromkeys(footprints)]
         for standing in affected:
             self._find_outcome(standing)
@@ -93,11 +97,15 @@ class Situations(Paces):
             [(link.tier, it.kind, standings[it].is_held_back) for link, it in standing.others()]
         )
         situation = (footprint.kind, rivals, *[link and link.crowding for link in worst])
-        if (situation, footprint.traced_on) == standing.situation:
+        occasion = None
+        if (between := worst[BETWEEN]) and between.is_uneven:
+            occasion = (footprint, frozenset(standing.neighbours()))
+        if (situation, occasion, footprint.traced_on) == standing.situation:
             return
         sample = partial(sample_around, footprint, worst)
-        finding = self._findings.of(situation, standing.is_new, sample)
-        standing.situation, standing.outcome = (situation, footprint.traced_on), finding.outcome
+        finding = self._findings.of(situation, occasion, standing.is_new, sample)
+        standing.situation = (situation, occasion, footprint.traced_on)
+        standing.outcome = finding.outcome
         if finding.outcome is None:
             return
         if finding.sample.rivals or standing.finding is None:

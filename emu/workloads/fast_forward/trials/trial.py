@@ -1,21 +1,18 @@
 """One trial: a sample's connections send their real bytes, until the subject's pace is plain."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
 from functools import partial
 from operator import sub
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 from emu.nic.nic import Nic
-from emu.transports.connections import Connection as Opened
 from emu.workloads.fast_forward.backlog import Backlog, NicShare
-from emu.workloads.fast_forward.paths import Congestion, Trials, congestion_at, ends_of, trace
-from emu.workloads.fast_forward.phases.footprints import Connection, Footprint
+from emu.workloads.fast_forward.paths import Congestion, Trials, congestion_at, trace
 from emu.workloads.fast_forward.phases.links import Link
 from emu.workloads.fast_forward.steadiness import Rules
+from emu.workloads.fast_forward.trials.feed import Feed
 from emu.workloads.fast_forward.trials.samples import Sample
 from emu.workloads.fast_forward.trials.spare import SpareFabric
-from emu.workloads.interconnect import Interconnect
 from protocols.clock import MICROSECOND, MILLISECOND, SECOND
 
 # A trial lasts at least so long. A congested one goes on for so many packet-hops.
@@ -25,8 +22,6 @@ _STALLED = SECOND // 4
 _LONGEST_DRAIN = 1000 * SECOND  # timers that have nothing left to do must run out too
 _CUTTING_TIME = MILLISECOND  # by then, rivals have done what they will to a rate
 _RECOVERY_TIME = 20 * MILLISECOND  # from one cut
-_SLICE_BYTES, _LEAST_SLICE_BYTES = 256 * 1024, 32 * 1024
-_LEAST_SLICES, _MOST_SLICES = 16, 4096
 
 
 class Outcome(NamedTuple):
@@ -51,9 +46,7 @@ class Trial:
         self._rules = rules
         self._shares = defaultdict[Nic, NicShare](partial(NicShare, False, False))
         spare.copy_ways([it.ends for each in sample.connections.values() for it in each])
-        self._feeds = {
-            each: _Feed(spare, self._shares, each, sample) for each in sample.connections
-        }
+        self._feeds = {each: Feed(spare, self._shares, each, sample) for each in sample.connections}
         self._subject = self._feeds[sample.subject]
         ends = dict.fromkeys(each.ends for each in self._backlogs())
         self._ports = {port: None for each in ends for port in trace(each).shares}
@@ -109,7 +102,7 @@ class Trial:
     def _backlogs(self) -> list[Backlog]:
         return [each for feed in self._feeds.values() for each in feed.backlogs]
 
-    def _measure(self, rivals: "list[_Feed]") -> Outcome | None:
+    def _measure(self, rivals: list[Feed]) -> Outcome | None:
         engine, subject, ports = self._engine, self._subject, self._ports
         senders = list({each.driver.nic.port(): None for each in subject.backlogs})
         counts, delivered = congestion_at(ports), self._delivered()
@@ -130,7 +123,7 @@ class Trial:
             min((each for rival in rivals for each in rival.slowdowns(own_links)), default=0.0),
         )
 
-    def _watch(self, rivals: "list[_Feed]") -> float | None:
+    def _watch(self, rivals: list[Feed]) -> float | None:
         """When the subject ends, or would if all went on as it does."""
         engine, subject, hops = self._engine, self._subject, self._ledger.packet_hops
         settling = max(_SETTLING, _SETTLING_ROUND_TRIPS * self._rules.round_trip)
@@ -183,72 +176,3 @@ class Trial:
         return now.time + max(
             (size / rates[link] for link, size in left.items() if size), default=0
         )
-
-
-class _Feed:
-    """One phase's connections. Their names give them the hashes of the real ones."""
-
-    def __init__(
-        self, spare: SpareFabric, shares: dict[Nic, NicShare], footprint: Footprint, sample: Sample
-    ) -> None:
-        self._engine = spare.engine
-        self._shares = shares
-        self._footprint = footprint
-        self._links = Interconnect(footprint.job.job, spare.network, spare.connector)
-        self._links.fast_forward = self
-        self.sizes = [each.size for each in sample.connections[footprint]]
-        self.ways = [sample.links.way(each.ends) for each in sample.connections[footprint]]
-        # Where steps wait for each other, bytes are offered as they come on an idle fabric.
-        slices = max(max(self.sizes) // _SLICE_BYTES, _LEAST_SLICES)
-        slices = min(slices, _MOST_SLICES, -(-min(self.sizes) // _LEAST_SLICE_BYTES))
-        self._slices = 1 if footprint.batch.sends_at_once else slices
-        self._messages_left = self._slices * len(self.sizes)
-        self.backlogs = [self._open(each) for each in sample.connections[footprint]]
-        self.started = 0
-        self._is_stopped = False
-
-    @property
-    def is_done(self) -> bool:
-        return not self._messages_left
-
-    def backlog(
-        self, connection: Opened, post: Callable[[int], None], on_message: Callable[[], None]
-    ) -> Backlog:
-        share, ends = self._shares[connection.local.nic], ends_of(connection, with_acks=False)
-        return Backlog(connection.local, ends, share, post, self._on_message, lambda backlog: None)
-
-    def on_flow(self, is_start: bool) -> None:
-        pass
-
-    def start(self) -> None:
-        self.started = int(self._engine.now)
-        self._offer(0)
-
-    def stop(self) -> None:
-        self._is_stopped = True
-        for backlog in self.backlogs:
-            backlog.close()
-
-    def slowdowns(self, links: set[Link]) -> Iterator[float]:
-        """So far, of its connections that cross any of these."""
-        for backlog, size, way in zip(self.backlogs, self.sizes, self.ways, strict=True):
-            if backlog.delivered and not links.isdisjoint(way.links):
-                time = (int(backlog.arrived_at) - self.started) * size / int(backlog.delivered)
-                yield time / self._footprint.idle_time
-
-    def _open(self, connection: Connection) -> Backlog:
-        route = self._links.twin_of(connection.route)
-        return cast(Backlog, (route.stripes or self._links.open(route))[connection.number].backlog)
-
-    def _offer(self, number: int) -> None:
-        slices = self._slices
-        for backlog, size in zip(self.backlogs, self.sizes, strict=True):
-            backlog.add(size * (number + 1) // slices - size * number // slices)
-        if number + 1 < slices and not self._is_stopped:
-            due = self.started + self._footprint.idle_time * (number + 1) // slices
-            self._engine.call_at(due, partial(self._offer, number + 1))
-
-    def _on_message(self) -> None:
-        self._messages_left -= 1
-        if self.is_done:
-            self._engine.stop_after(self._engine.now)
