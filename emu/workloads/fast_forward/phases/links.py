@@ -49,15 +49,16 @@ class Links:
     """Of the fabric as it is routed now. `doomed` ports are about to fail."""
 
     def __init__(self, network: Network, bundles: bool, is_intact: bool, doomed: Set[Port]) -> None:
+        self.bundles = bundles
         self._doomed = doomed
         self._links: dict[Hashable, Link] = {}
         self._ways: dict[Ends, Way] = {}
         self._peers = _stand_ins(network) if bundles else {}
         self._is_intact = is_intact
-        self._bundles = defaultdict[Hashable, list[Port]](list)
+        self._parallel = defaultdict[Hashable, list[Port]](list)
         for switch in self._peers:
             for port in switch.ports:
-                self._bundles[self._bundle_of(port)].append(port)
+                self._parallel[self._bundle_of(port)].append(port)
 
     def way(self, ends: Ends) -> Way:
         if ends not in self._ways:
@@ -71,7 +72,7 @@ class Links:
     def _link_of(self, port: Port) -> Link:
         bundle = self._bundle_of(port)
         if bundle not in self._links:
-            self._links[bundle] = Link(self._bundles.get(bundle, [port]))
+            self._links[bundle] = Link(self._parallel.get(bundle, [port]))
         return self._links[bundle]
 
     def _bundle_of(self, port: Port) -> Hashable:

@@ -51,7 +51,9 @@ class Feed:
         self._rings = defaultdict[object, _Ring](_Ring)
         for each, backlog in zip(sample.connections[footprint], self.backlogs, strict=True):
             self._rings[each.group].members.append((backlog, each.size))
-        self._lead = max(_LEAD_BYTES * self._slices // max(self.sizes), 2)
+        # Sprayed connections fare alike, and need long queues to find their way round a slow cable.
+        lead = max(_LEAD_BYTES * self._slices // max(self.sizes), 2)
+        self._lead = self._slices if sample.links.bundles else lead
         self._due = 0  # slices
         self.started = 0
         self._is_stopped = False
