@@ -1,12 +1,13 @@
 """Fast forward's communication times beside those of full runs.
 
     python benchmarks/fast_forward.py [--cases ring,llm] [--fabrics roce,uet] [--keep FILE]
-                                      [--unseen] [--trials]
+                                      [--unseen] [--trials] [--large]
 
 `--unseen` takes other cases, which played no part in mending fast forward. `--trials` treats
-the `llm` cases as too large to run in full. `--keep` stores the full runs' figures, so that a
-second run repeats only the fast ones. It exits 1 if the median error is over 2%, the worst is over
-5%, or two fabrics 10% apart change places.
+the `llm` cases as too large to run in full. `--large` takes jobs that are, and each of their full
+runs takes minutes. `--keep` stores the full runs' figures, so that a second run repeats only the
+fast ones. It exits 1 if the median error is over 2%, the worst is over 5%, or two fabrics 10% apart
+change places.
 """
 
 import argparse
@@ -87,6 +88,21 @@ UNSEEN = {
         "fault": [{"kind": "link-degraded", "link": ["leaf1", "spine0"], "rate": "100Gbps"}],
     },
 }
+SCATTERED_RAILS = {"kind": "rail", "rails": 2, "radix": 16, "rate": "400Gbps", "delay": "150ns"}
+REAL = {"kind": "llm", "pp": 2, "sharding": "optimizer", "placement": "random", "chunk": "1MiB"}
+REAL_EXPERTS = {"layers": 2, "hidden": 7168, "ffn": 2048, "vocabulary": 16_000, "experts": 32}
+REAL_SIZE = {
+    "llama": NDR
+    | {
+        "topology": SCATTERED_RAILS | {"hosts": 16},
+        "workload": [REAL | {"model": "llama-3-8b", "tp": 2, "sequence": 8192, "microbatches": 8}],
+    },
+    "mixture": NDR
+    | {
+        "topology": SCATTERED_RAILS | {"hosts": 16},
+        "workload": [REAL | REAL_EXPERTS | {"active_experts": 8, "ep": 8, "microbatches": 4}],
+    },
+}
 
 
 class Figures(NamedTuple):
@@ -130,11 +146,14 @@ def main() -> None:
     parser.add_argument("--fabrics", default="")
     parser.add_argument("--unseen", action="store_true")
     parser.add_argument("--trials", action="store_true")
+    parser.add_argument("--large", action="store_true")
     parser.add_argument("--keep", type=Path, metavar="FILE")
     options = parser.parse_args()
     require_compiled()
     cases, fabrics = UNSEEN if options.unseen else CASES, list(FABRICS)
-    if options.trials:
+    if options.large:
+        cases, fabrics = REAL_SIZE, ["infiniband", "roce", "roce-adaptive", "uet"]
+    elif options.trials:
         cost.AFFORDABLE_HOPS, fabrics = 0, WITH_TRIALS
         cases = {name: case for name, case in cases.items() if case["workload"][0]["kind"] == "llm"}
     kept = json.loads(options.keep.read_text()) if options.keep and options.keep.exists() else {}
@@ -155,7 +174,7 @@ def main() -> None:
             fast = run(cases[case], fabric, {"run.fast_forward": True})
             errors.append(abs(error_of(full, fast)))
             noise = ""
-            if errors[-1] > 0.05:
+            if errors[-1] > 0.05 and not options.large:
                 delay = DURATION.parse(cases[case]["topology"].get("delay", "1us")) // NANOSECOND
                 nudged = in_full(case, fabric, f"{delay + 1}ns")
                 noise = (

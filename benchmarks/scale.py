@@ -129,6 +129,9 @@ if __name__ == "__main__":
     require_compiled()
     with tempfile.TemporaryDirectory() as name:
         usual = (memory, capturing, starting, live, collectives)
-        for part in (*usual, largest, examples, grown):  # these take minutes and gigabytes
+        parts = (*usual, largest, examples, grown)  # these take minutes and gigabytes
+        if not set(sys.argv[1:]) <= {part.__name__ for part in parts}:
+            sys.exit(__doc__)
+        for part in parts:
             if part.__name__ in sys.argv or (len(sys.argv) == 1 and part in usual):
                 part(Path(name))

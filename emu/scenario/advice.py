@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from typing import get_args
 
 from controller.withholding import MESSAGE_KINDS
-from emu.scenario.cost import on_length
+from emu.scenario.cost import on_length, on_trials
 from emu.scenario.scenario import Scenario
 from emu.scenario.tables import profiles
 from emu.scenario.tables.configs import advice_on_configs
@@ -36,7 +36,8 @@ def announce(runs: Iterable[tuple[str, Iterable[str]]], on_warning: OnWarning) -
 
 def advice_on(scenario: Scenario) -> list[str]:
     advice = _on_topology(scenario) + _on_profile(scenario) + _on_withholding(scenario)
-    return advice + _on_tensor_parallelism(scenario) + _on_traces(scenario) + _on_risks(scenario)
+    advice += _on_tensor_parallelism(scenario) + _on_traces(scenario) + on_trials(scenario)
+    return advice + _on_risks(scenario)
 
 
 def on_hazards(scenario: Scenario) -> list[str]:

@@ -41,6 +41,16 @@ def on_length(scenario: Scenario) -> list[str]:
     return [f"this run will take {length}{'' if obstacle_to_skipping(scenario) else advice}"]
 
 
+def on_trials(scenario: Scenario) -> list[str]:
+    is_partial = any(each.switches or each.ports or each.hosts for each in scenario.tables.policy)
+    if not (is_partial and skips(scenario) and needs_trials(scenario)):
+        return []
+    return [
+        "fast forward's trials cross only some devices, and may miss those that a [[policy]] sets "
+        "apart; try such settings on a job that is small enough to run in full"
+    ]
+
+
 def is_affordable(hops: float) -> bool:
     return hops <= AFFORDABLE_HOPS
 
@@ -71,6 +81,8 @@ def _obstacle_to_trials(scenario: Scenario) -> str | None:
         return "a congestion control of your own may take any time to settle"
     if uses_opensm(scenario) or uses_path_records(scenario):
         return "its trials have neither OpenSM nor path records"
+    if scenario.tables.subnet.link_mtu:
+        return "its trials might not cross the links of subnet.link_mtu"
     if is_lossless and scenario.routing.may_loop():
         return "these routes may deadlock"
     if not all(map(can_be_tried, _large_models(scenario))):

@@ -91,9 +91,10 @@ def test_iterations_that_repeat_run_only_a_few_times():
     assert fast.fast_forward.recurring_bytes == 26 * 6 * 64 * 1024  # four teach it
 
 
-def test_the_first_iteration_still_waits_for_tcps_handshakes():
+@pytest.mark.parametrize("tables", [{}, {"congestion": {"algorithm": "swift"}}])
+def test_the_first_iteration_still_waits_for_tcps_handshakes(tables):
     tiny = {"kind": "collective", "size": 256, "algorithm": "mpi", "iterations": 8}
-    full, fast = both(scenario(star(3), tiny), "tcp")
+    full, fast = both(scenario(star(3), tiny, **tables), "tcp")
     assert full.collectives[0].times_ns[0] > 1.2 * full.collectives[0].times_ns[1]
     assert fast.collectives[0].times_ns == pytest.approx(full.collectives[0].times_ns, rel=0.01)
 
@@ -164,6 +165,7 @@ def test_a_large_model_that_cannot_have_trials_says_how_long_it_may_take():
     for settings, reason in (
         ({"pfc.enabled": False}, "losses"),
         ({"workload.algorithm": "tree"}, "ring"),
+        ({"subnet.link_mtu": [{"link": ["h0", "s0"], "mtu": 1024}]}, "link_mtu"),
     ):
         assert any(
             "may skip little" in it and reason in it for it in on_hazards(resolved(large, settings))

@@ -3,6 +3,7 @@
 import gzip
 import json
 import tarfile
+from functools import partial
 
 import pytest
 from hypothesis import given, settings
@@ -10,6 +11,7 @@ from hypothesis import strategies as st
 
 import rdmalab
 from emu.resolve import resolve
+from emu.scenario import cost
 from emu.scenario.load.errors import ScenarioError
 from emu.scenario.traces.chakra import read_chakra
 from emu.scenario.traces.graph import TraceError
@@ -237,6 +239,27 @@ def test_an_uneven_all_to_all_follows_its_splits(tmp_path):
 
     job = replay(kineto(tmp_path, rank(400, "[1, 3]"), rank(50, "[4, 1]")))
     assert delivered(job) == 8 * (300 + 40)
+
+
+@pytest.mark.parametrize("affordable_hops", [0, cost.AFFORDABLE_HOPS])
+def test_fast_forward_passes_uneven_all_to_alls_by_trials_or_repeats(
+    tmp_path, monkeypatch, affordable_hops
+):
+    def rank(splits):
+        args = {"Collective name": "all_to_allv", "In msg nelems": 40_000, "In split size": splits}
+        kernel = partial(launch, name="ncclDevKernel_SendRecv", dtype="Long", **args)
+        return [
+            it for at in range(8) for it in kernel(at + 1, at, stream=20, start=20 * at, dur=20)
+        ]
+
+    monkeypatch.setattr(cost, "AFFORDABLE_HOPS", affordable_hops)
+    scenario = document(kineto(tmp_path, rank("[1, 3]"), rank("[1, 3]")))
+    full = rdmalab.run(scenario, fabric="infiniband")
+    fast = rdmalab.run(scenario, fabric="infiniband", settings={"run.fast_forward": True})
+    assert delivered(fast.jobs[0]) == 8 * 8 * (30_000 + 10_000)
+    assert fast.jobs[0].time_ns == pytest.approx(full.jobs[0].time_ns, rel=0.02)
+    assert fast.fast_forward.skipped_share >= 0.5
+    assert bool(fast.fast_forward.trials) == (not affordable_hops)
 
 
 @pytest.mark.parametrize(

@@ -85,7 +85,16 @@ def test_collisions_and_cut_rates_come_with_a_warning():
     assert result.totals.ecn_marks
 
 
-def test_spraying_over_a_slow_uplink_comes_with_a_warning():
+def test_spraying_shuns_a_slow_uplink_but_not_the_same_cable_downwards():
     slow = {"kind": "link-degraded", "link": ["leaf0", "spine0"], "rate": "25Gbps"}
-    result = run(scenario(leaf_spine(2, 3, 3), STAGES, faults=[slow]), "roce-adaptive")
-    assert any("collided" in line for line in result.warnings)
+    document = scenario(leaf_spine(2, 3, 2), STAGES, faults=[slow])
+    full, fast = rdmalab.run(document, fabric="roce-adaptive"), run(document, "roce-adaptive")
+    assert pipeline_ns(full) > 1.5 * 2 * SEND_NS
+    assert pipeline_ns(fast) == pytest.approx(pipeline_ns(full), rel=0.05)
+    assert any("collided" in line for line in fast.warnings)
+
+
+def test_settings_that_only_some_devices_have_come_with_a_warning():
+    policy = [{"switches": ["leaf1"], "kmin": "200KB"}]
+    result = run(scenario(leaf_spine(2, 1, 1), STAGES, policy=policy), "roce")
+    assert any("[[policy]] sets apart" in line for line in result.warnings)

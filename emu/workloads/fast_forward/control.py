@@ -202,7 +202,7 @@ def _rules_of(scenario: Scenario, connector: Connector) -> Rules:
     return Rules(
         round_trip=2 * (one_way + tables.nic.send_latency + tables.nic.receive_latency),
         recovers_by_clock=needs in (CNPS, BECNS) or is_plugin,
-        probes_for_loss=needs == TCP_ACKS or is_plugin,
+        probes_for_loss=TCP_ACKS in scenario.transport.feedback(scenario) or is_plugin,
         is_lossy=not (mechanisms.infiniband or mechanisms.pfc or needs == MULTIPATH_ACKS),
         expects_drops=needs == MULTIPATH_ACKS,
         sprays=sprays,
