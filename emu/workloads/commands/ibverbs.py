@@ -13,6 +13,7 @@ from emu.fabric.addresses import MAPPED_IPV4
 from emu.workloads.commands import abi
 from emu.workloads.commands.abi import Mask, Refusal, State
 from emu.workloads.commands.adapter import Adapter, check_port
+from emu.workloads.commands.dma import Dma
 from emu.workloads.commands.linux import signed
 from emu.workloads.commands.queue_pair import Qp
 from emu.workloads.commands.queues import (
@@ -42,8 +43,10 @@ _Kind = TypeVar("_Kind", bound=Resource)
 
 
 class IbVerbs:
-    def __init__(self, process: Process, adapters: Sequence[Adapter], scheduler: Scheduler) -> None:
-        self._process, self._memory = process, process.memory
+    def __init__(
+        self, process: Process, adapters: Sequence[Adapter], dma: Dma, scheduler: Scheduler
+    ) -> None:
+        self._process, self._memory, self._dma = process, process.memory, dma
         self._adapters = adapters
         self._scheduler = scheduler
         self._objects: dict[int, Resource] = {}
@@ -91,7 +94,7 @@ class IbVerbs:
         return self._adapters[index]
 
     def ibv_open_device(self, thread: Thread, handle: int, index: int) -> int:
-        context = Context(self._adapter_at(index), self._process, self._scheduler)
+        context = Context(self._adapter_at(index), self._process, self._dma, self._scheduler)
         return self._give(thread, self._add(handle, context).events, "ibv_get_async_event")
 
     def ibv_close_device(self, thread: Thread, context: int) -> int:

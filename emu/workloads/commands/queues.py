@@ -49,11 +49,10 @@ class Resource:
 
 
 class Context(Resource):
-    def __init__(self, adapter: Adapter, process: Process, scheduler: Scheduler) -> None:
+    def __init__(self, adapter: Adapter, process: Process, dma: Dma, scheduler: Scheduler) -> None:
         super().__init__()
         self.adapter, self.process, self.scheduler = adapter, process, scheduler
-        self.memory = process.memory
-        self.dma = Dma(adapter.nic, process.memory, scheduler)
+        self.memory, self.dma = process.memory, dma
         self.events = EventPipe("Qi4x")
         self._is_open = True
         adapter.on_port_change.append(self._on_port_change)
@@ -174,7 +173,7 @@ class Cq(Resource):
         if self.tail - self._head >= self._size and self.tail - self.polled() >= self._size:
             self._overrun()
             return
-        context.dma.land(before_completion=True)
+        context.dma.peer_writes.land(before_completion=True)
         context.dma.write(self._place(self._ring, self.tail % self._size), entry)
         self.tail += 1
         context.dma.write(self._ring + 8, self.tail.to_bytes(8, "little"))

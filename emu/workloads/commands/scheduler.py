@@ -58,7 +58,7 @@ _KERNEL_WAITS = {
 
 
 class Writes(Protocol):
-    """A NIC's writes to memory. They are put off until a thread could see them."""
+    """Peers' writes to a host's memory. They are put off until a thread could see them."""
 
     @property
     def due(self) -> int: ...
@@ -91,7 +91,7 @@ class Scheduler:
         self._in_kernel: dict[Thread, int] = {}  # asleep there, in that system call
         self._idle = defaultdict[str, list[Thread]](list)  # by host
         self._changes = Counter[str]()  # how often the memory on each may have changed
-        self._writes = defaultdict[str, list[Writes]](list)
+        self._writes: dict[str, Writes] = {}  # of the hosts that have any yet to land
         self._write_timer = Timer(engine, self._land_watched_writes)
         self._keyed: dict[Hashable, list[Thread]] = {}
         self._poller = select.poll()
@@ -159,20 +159,24 @@ class Scheduler:
             self._wake(self._idle[host][0], _EVENT)
 
     def expect_writes(self, host: str, writes: Writes) -> None:
-        if writes not in self._writes[host]:
-            self._writes[host].append(writes)
-        if self._idle[host]:
-            self._write_timer.arm(max(writes.due, self.engine.now))
+        self._writes[host] = writes
+        self._watch_writes(host)
+
+    def _watch_writes(self, host: str) -> None:
+        if host not in self._writes:
+            return
+        if (due := self._writes[host].due) == NEVER:
+            del self._writes[host]
+        elif self._idle[host]:
+            self._write_timer.arm(max(due, self.engine.now))
 
     def _land_writes(self, host: str) -> None:
-        for writes in self._writes[host]:
-            writes.land()
-        self._writes[host] = [each for each in self._writes[host] if each.due != NEVER]
-        for writes in self._writes[host] if self._idle[host] else ():
-            self._write_timer.arm(writes.due)
+        if host in self._writes:
+            self._writes[host].land()
+            self._watch_writes(host)
 
     def _land_watched_writes(self) -> None:
-        for host in [host for host, writes in self._writes.items() if writes and self._idle[host]]:
+        for host in [host for host in self._writes if self._idle[host]]:
             self._land_writes(host)
 
     def idle(
@@ -235,8 +239,7 @@ class Scheduler:
     def _begin_wait(self, thread: Thread, wait: Wait) -> None:
         if wait.is_idle:
             self._idle[thread.host].append(thread)
-            for writes in self._writes[thread.host]:
-                self.expect_writes(thread.host, writes)
+            self._watch_writes(thread.host)
         else:
             thread.note_work()
             self.wake_idle(thread.host)
@@ -329,8 +332,7 @@ class Scheduler:
         thread.has_signal = False
         # It may wake a thread that sleeps in the kernel, on any host.
         for host in list(self._writes) if self._in_kernel else [thread.host]:
-            if self._writes[host]:
-                self._land_writes(host)
+            self._land_writes(host)
         thread.changes_seen = self._changes[thread.host]
         now = max(self.nanoseconds(self.engine.now), process.clock)
         if not thread.clock_reads:

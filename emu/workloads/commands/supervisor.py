@@ -31,6 +31,7 @@ from emu.workloads.commands import init, linux
 from emu.workloads.commands.abi import Unsupported
 from emu.workloads.commands.adapter import Adapter
 from emu.workloads.commands.build import Unavailable, find_library
+from emu.workloads.commands.dma import Dma, PeerWrites
 from emu.workloads.commands.ibverbs import TEARDOWN_TIME, IbVerbs
 from emu.workloads.commands.ranks import MPI_SETTINGS, Ranks
 from emu.workloads.commands.sandbox import Sandbox
@@ -67,6 +68,7 @@ class CommandSupervisor:
         self._calls.before_exit = self._before_exit
         self._interface = "ib0" if scenario.mechanisms.infiniband else "eth0"
         self._adapters: dict[str, list[Adapter]] = {}
+        self._peer_writes: dict[str, PeerWrites] = {}
         self._read_depths: dict[tuple[int, int], int] = {}
         self._roots: dict[str, int] = {}  # a descriptor of each host's /
         self._ucmas: dict[str, Ucma] = {}
@@ -220,6 +222,7 @@ class CommandSupervisor:
                 Adapter(nic, self._scenario, self._connector, self._by_gid, self._read_depths)
                 for nic in nics
             ]
+            self._peer_writes[host] = PeerWrites(self._adapters[host][0].nic, self._scheduler)
         return self._adapters[host]
 
     @cached_property
@@ -287,8 +290,9 @@ class CommandSupervisor:
 
     def _verbs_of(self, process: Process) -> IbVerbs:
         if process not in self._verbs:
-            adapters = self._adapters[process.command.run.host]
-            self._verbs[process] = IbVerbs(process, adapters, self._scheduler)
+            host = process.command.run.host
+            dma = Dma(process.memory, self._peer_writes[host])
+            self._verbs[process] = IbVerbs(process, self._adapters[host], dma, self._scheduler)
             process.on_end.append(lambda: self._verbs.pop(process).close())
         return self._verbs[process]
 

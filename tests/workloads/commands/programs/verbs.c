@@ -3,6 +3,8 @@
 #include <dlfcn.h>
 #include <infiniband/verbs.h>
 #include <poll.h>
+#include <sys/mman.h>
+#include <sys/wait.h>
 
 #include "check.h"
 
@@ -327,6 +329,65 @@ static void overlapping_writes(void)
     CHECK(memory.far[101] == 51 && memory.far[102] == 42);
 }
 
+/* The SEND arrives while the WRITE is still on its way to memory. */
+static void send_over_write(void)
+{
+    pair(IBV_QPT_RC, NULL);
+    expect(sge(memory.far + 4, 8));
+    CHECK(!post_plain(IBV_WR_RDMA_WRITE, 16, 0) && !post_plain(IBV_WR_SEND, 8, 0));
+    CHECK(!next(received).status && is_quiet(sent));
+    CHECK(!memcmp(memory.far + 4, memory.near, 8) && memory.far[3] == 3 && memory.far[12] == 12);
+}
+
+/* Of the same device, with a pair of queue pairs, and with `at` registered. */
+static void open_again(void *at, size_t length)
+{
+    context = ibv_open_device(ibv_get_device_list(NULL)[0]);
+    pd = ibv_alloc_pd(context);
+    mr = ibv_reg_mr(pd, at, length, IBV_ACCESS_LOCAL_WRITE | REMOTE);
+    channel = ibv_create_comp_channel(context);
+    a = NULL;
+    pair(IBV_QPT_RC, NULL);
+}
+
+static struct ibv_send_wr add_one(uint64_t *word, struct ibv_sge *result)
+{
+    struct ibv_send_wr wr = request(IBV_WR_ATOMIC_FETCH_AND_ADD, result, 0);
+    wr.wr.atomic.remote_addr = (uintptr_t)word, wr.wr.atomic.rkey = mr->rkey;
+    wr.wr.atomic.compare_add = 1;
+    return wr;
+}
+
+static void two_contexts(void)
+{
+    uint64_t *word = (uint64_t *)memory.far;
+    pair(IBV_QPT_RC, NULL);
+    struct ibv_qp *first = a;
+    struct ibv_sge result = sge(memory.near, 8);
+    struct ibv_send_wr wr = add_one(word, &result), *bad;
+    open_again(&memory, sizeof memory);
+    CHECK(!ibv_post_send(first, &wr, &bad));
+    CHECK(!post(add_one(word, (struct ibv_sge[]){sge(memory.near + 8, 8)})));
+    CHECK(is_quiet(sent) && *word == 2);
+}
+
+/* The child's atomic comes a round trip after the parent's WRITE, and both sleep meanwhile. */
+static void shared_memory(void)
+{
+    uint64_t *words = mmap(NULL, 24, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    words[1] = 5;
+    int is_child = !fork();
+    open_again(words, 24);
+    struct ibv_sge own = sge(words + 1 + is_child, 8);
+    struct ibv_send_wr first = request(is_child ? IBV_WR_RDMA_READ : IBV_WR_RDMA_WRITE, &own, 0);
+    struct ibv_send_wr second = add_one(words, &own);
+    first.wr.rdma.remote_addr = (uintptr_t)words, second.send_flags = IBV_SEND_FENCE;
+    CHECK(!post(first) && (!is_child || !post(second)) && is_quiet(sent));
+    if (is_child)
+        exit(0);
+    CHECK(wait(NULL) > 0 && words[0] == 6);
+}
+
 static void two_reads(void) { reads_at_once(2, 2); }
 static void too_many_reads(void) { reads_at_once(2, 4), reads_at_once(0, 1); }
 
@@ -505,7 +566,10 @@ int main(int argc, char **argv)
     CASE(watched_memory, 1);
     CASE(loaded_by_hand, 1);
     CASE(overlapping_writes, 1);
+    CASE(send_over_write, 1);
     CASE(two_reads, 1);
+    CASE(two_contexts, 1);
+    CASE(shared_memory, 0);
     CASE(too_many_reads, 0);
     CASE(multicast, 0);
     CASE(unarmed, 0);
