@@ -18,10 +18,10 @@ from support.command import rdmalab_command
 from support.commands import (
     compiled,
     complete,
+    on_star,
     perftest_row,
     require_commands,
     server_and_client,
-    star,
 )
 from support.scenarios import WIRES
 
@@ -119,7 +119,7 @@ def test_perftest_prints_its_table(name, fabric, tmp_path, capfd):
 def test_perftest_agrees_with_the_built_in_workloads(fabric):
     def time_ns(**keys):
         flow = {"kind": "flow", "src": "h1", "dst": "h0", **keys}
-        return rdmalab.run(star(workload=[flow]), fabric=fabric).flows[0]
+        return rdmalab.run(on_star(workload=[flow]), fabric=fabric).flows[0]
 
     result = complete("pair", server_and_client("ib_write_bw -n 300 --report_gbits"), fabric=fabric)
     bulk = time_ns(size=300 * 65536, message_size=65536)
@@ -127,7 +127,7 @@ def test_perftest_agrees_with_the_built_in_workloads(fabric):
 
     result = complete("pair", server_and_client("ib_send_lat -n 50"), fabric=fabric)
     ring = {"kind": "collective", "op": "sendrecv", "size": 4, "algorithm": "direct"}
-    built_in = rdmalab.run(star(workload=[ring]), fabric=fabric).collectives[0].time_ns
+    built_in = rdmalab.run(on_star(workload=[ring]), fabric=fabric).collectives[0].time_ns
     assert perftest_row(result.programs[1])[4] == pytest.approx(built_in / 1000, 0.005)
 
 
@@ -138,7 +138,7 @@ def test_runs_under_load_repeat_to_the_byte(tmp_path):
     with ExitStack() as stack:
         load = stack.enter_context(subprocess.Popen(["yes"], stdout=subprocess.DEVNULL))
         stack.callback(load.kill)
-        runs = [complete(star(3), commands, out=tmp_path / str(at)) for at in range(3)]
+        runs = [complete(on_star(3), commands, out=tmp_path / str(at)) for at in range(3)]
     assert all(each.programs == runs[0].programs for each in runs)
     assert all(capture_bytes(each) == capture_bytes(tmp_path / "0") for each in tmp_path.iterdir())
 
@@ -157,7 +157,7 @@ def test_a_cut_link_ends_in_retry_exceeded_after_the_programs_timeout(fabric, co
     require_commands("ib_write_bw")
     cut = {"kind": "link-down", "link": ["h0", "s0"], "at": "200us"}
     commands = server_and_client(f"ib_send_bw -u {code}")
-    result = rdmalab.run(star(fault=[cut]), fabric=fabric, commands=commands)
+    result = rdmalab.run(on_star(fault=[cut]), fabric=fabric, commands=commands)
     client = result.programs[1]
     assert "Failed status 12" in client.output  # IBV_WC_RETRY_EXC_ERR
     # Eight attempts, and 100 us to end the queue pair.
@@ -187,7 +187,7 @@ def allreduce(tmp_path_factory):
 
 
 def test_mpi_sums_on_eight_hosts_and_repeats(allreduce, tmp_path):
-    runs = [complete(star(8), {"all": str(allreduce)}, out=tmp_path / name) for name in "ab"]
+    runs = [complete(on_star(8), {"all": str(allreduce)}, out=tmp_path / name) for name in "ab"]
     total = 36 * sum(at * at for at in range(32768))
     rows = [each.output.split() for each in runs[0].programs]
     assert [row[:2] for row in rows] == [[str(rank), str(total)] for rank in range(8)]
@@ -198,7 +198,7 @@ def test_mpi_sums_on_eight_hosts_and_repeats(allreduce, tmp_path):
 
 
 def test_an_abort_ends_every_rank(allreduce):
-    result = rdmalab.run(star(), fabric="infiniband", commands={"all": f"{allreduce} 1"})
+    result = rdmalab.run(on_star(), fabric="infiniband", commands={"all": f"{allreduce} 1"})
     assert [each.error for each in result.programs] == [
         "an MPI_Abort on h1",
         "MPI_Abort, with code 5",

@@ -6,19 +6,20 @@ from functools import cache
 import rdmalab
 from emu.workloads.commands.build import Unavailable, find_library
 from support.environment import REPOSITORY, missing, require_tool
+from support.scenarios import star
 
 PROGRAMS = REPOSITORY / "tests/workloads/commands/programs"
 
 
-def star(hosts=2, **tables):
-    return {"topology": {"kind": "star", "hosts": hosts}, **tables}
+def on_star(hosts=2, **tables):
+    return {"topology": star(hosts), **tables}
 
 
 @cache
 def _obstacle():
     try:
         find_library()
-        rdmalab.run(star(), commands={"h0": "true"})
+        rdmalab.run(on_star(), commands={"h0": "true"})
     except (Unavailable, rdmalab.ScenarioError) as error:
         return str(error)
 

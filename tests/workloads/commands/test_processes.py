@@ -11,13 +11,15 @@ import pytest
 import rdmalab
 from emu.workloads.commands import build, linux
 from rdmalab.cli.main import invoke
-from support.commands import compiled, complete, require_commands, star
+from support.commands import compiled, complete, on_star, require_commands
 from support.shell import processes_working_in, wait_until
 
 
 def run(command, **keys):
     require_commands()
-    return rdmalab.run(star(workload=[{"kind": "command", "host": "h0", "run": command, **keys}]))
+    return rdmalab.run(
+        on_star(workload=[{"kind": "command", "host": "h0", "run": command, **keys}])
+    )
 
 
 @pytest.mark.parametrize("case", ["clocks", "computing", "threads", "signals", "children"])
@@ -109,7 +111,7 @@ def test_a_script_runs_its_programs_in_virtual_time(tmp_path):
 
 def test_programs_see_only_their_own_host():
     script = "hostname ; ls /sys/class/net /sys/class/infiniband; getent hosts h1 example.org; true"
-    result = complete(star(), {"h1": script}, fabric="roce")
+    result = complete(on_star(), {"h1": script}, fabric="roce")
     assert result.programs[0].output.split() == [
         *("h1", "/sys/class/infiniband:", "rdmalab0", "/sys/class/net:", "eth0", "lo"),
         *("10.0.0.2", "h1"),
@@ -117,7 +119,9 @@ def test_programs_see_only_their_own_host():
 
 
 def test_ranks_know_their_places():
-    result = complete(star(3), [("h2,h0", "printenv RDMALAB_RANK RDMALAB_HOSTS"), ("all", "true")])
+    result = complete(
+        on_star(3), [("h2,h0", "printenv RDMALAB_RANK RDMALAB_HOSTS"), ("all", "true")]
+    )
     assert [(each.host, each.output) for each in result.programs] == [
         *(("h2", "0\nh2,h0\n"), ("h0", "1\nh2,h0\n")),
         *((host, "") for host in ("h0", "h1", "h2")),
@@ -132,7 +136,7 @@ def test_bulk_data_through_sockets_is_pointed_out():
         "else:\n"
         "    socket.create_connection(('h0', 9)).sendall(bytes(3_000_000))"
     )
-    result = complete(star(), {"all": f'{sys.executable} -IS -c "{script}"'})
+    result = complete(on_star(), {"all": f'{sys.executable} -IS -c "{script}"'})
     assert result.programs[0].output == "3000000\n"
     assert "h1 sent 3," in result.warnings[0] and "do not cross the fabric" in result.warnings[0]
 
@@ -148,7 +152,7 @@ def test_nothing_outlives_the_run(process, tmp_path):
 
 def test_nothing_outlives_an_emulator_that_is_killed(process, tmp_path):
     (folder := tmp_path / "work").mkdir()
-    scenario = star(workload=[{"kind": "command", "host": "h0", "run": f"{process} busy"}])
+    scenario = on_star(workload=[{"kind": "command", "host": "h0", "run": f"{process} busy"}])
     scenario["workload"][0]["folder"] = str(folder)
     script = f"import rdmalab; rdmalab.run({scenario})"
     with subprocess.Popen([sys.executable, "-c", script], cwd=tmp_path) as emulator:

@@ -16,9 +16,9 @@ from support.commands import (
     PROGRAMS,
     compiled,
     complete,
+    on_star,
     require_commands,
     server_and_client,
-    star,
 )
 from support.environment import missing
 from support.scenarios import WIRES
@@ -30,7 +30,7 @@ PINGPONG = "ibv_rc_pingpong -n 3 -c"
 
 @pytest.mark.parametrize("fabric", WIRES)
 def test_the_calls_do_what_their_man_pages_say(verbs, fabric):
-    result = complete(star(), {"h0": str(verbs)}, fabric=fabric)
+    result = complete(on_star(), {"h0": str(verbs)}, fabric=fabric)
     cases = re.findall(r"CASE\((\w+), 1\)", (PROGRAMS / "verbs.c").read_text())
     assert result.programs[0].output.split()[::2] == cases
     assert result.programs[0].exit_code == 0 and not result.warnings
@@ -39,11 +39,15 @@ def test_the_calls_do_what_their_man_pages_say(verbs, fabric):
 @pytest.mark.parametrize("fabric", WIRES)
 def test_a_port_tells_of_its_link(verbs, fabric):
     cut = {"kind": "link-down", "link": ["h1", "s0"], "at": "1ms", "until": "2ms"}
-    complete(star(fault=[cut]), {"h1": f"{verbs} port_events"}, fabric=fabric)
+    complete(on_star(fault=[cut]), {"h1": f"{verbs} port_events"}, fabric=fabric)
+
+
+def test_processes_that_share_memory_see_each_others_peers_writes(verbs):
+    complete(on_star(), {"h0": f"{verbs} shared_memory"})
 
 
 def test_more_reads_than_the_peer_agreed_to_fail_and_are_pointed_out(verbs):
-    two, none = complete(star(), {"h1": f"{verbs} too_many_reads"}).warnings
+    two, none = complete(on_star(), {"h1": f"{verbs} too_many_reads"}).warnings
     assert "verbs on h1 had more READs and atomics outstanding" in two
     assert "max_dest_rd_atomic, 2;" in two and "max_dest_rd_atomic, 0;" in none
 
@@ -53,7 +57,7 @@ def test_ibstat_follows_the_link():
     ibstat = shutil.which("ibstat", path=search_path()) or missing("ibstat is not installed")
     cut = {"kind": "link-down", "link": ["h1", "s0"], "at": "1ms"}
     script = {"h1": f"{ibstat} -s; {ibstat} rdmalab0 1; sleep 1; {ibstat} rdmalab0 1"}
-    result = rdmalab.run(star(fault=[cut]), fabric="infiniband", commands=script)
+    result = rdmalab.run(on_star(fault=[cut]), fabric="infiniband", commands=script)
     device, before, after = " ".join(result.programs[0].output.split()).split("Port 1:")
     assert "Number of ports: 1" in device and "Node GUID: 0x020000fffe000002" in device
     assert "Active Physical state: LinkUp Rate: 100 Base lid: 2 LMC: 0 SM lid: 1" in before
@@ -61,7 +65,7 @@ def test_ibstat_follows_the_link():
 
 
 def test_a_call_that_we_lack_is_named(verbs):
-    result = rdmalab.run(star(), commands={"h1": f"{verbs} multicast"})
+    result = rdmalab.run(on_star(), commands={"h1": f"{verbs} multicast"})
     assert result.reason == (
         "verbs on h1 failed with exit code 1 (ibv_attach_mcast is not supported)"
     )
@@ -72,12 +76,12 @@ def test_a_call_that_we_lack_is_named(verbs):
     ("case", "call"), [("unarmed", "ibv_get_cq_event"), ("port_events", "ibv_get_async_event")]
 )
 def test_a_wait_for_an_event_names_its_call(verbs, case, call):
-    assert rdmalab.run(star(), commands={"h1": f"{verbs} {case}"}).reason.endswith(f"in {call}")
+    assert rdmalab.run(on_star(), commands={"h1": f"{verbs} {case}"}).reason.endswith(f"in {call}")
 
 
 def test_a_refusal_gives_its_reason():
     require_commands("ibv_rc_pingpong")
-    result = rdmalab.run(star(), fabric="roce", commands=server_and_client(PINGPONG))
+    result = rdmalab.run(on_star(), fabric="roce", commands=server_and_client(PINGPONG))
     assert "ibv_modify_qp refused: RoCE needs is_global and a GID" in result.reason
 
 
@@ -126,7 +130,7 @@ def test_every_export_is_defined(name):
 )
 def test_attributes_reach_the_wire(fabric, options, fields, expected, tmp_path):
     commands = server_and_client(f"{PINGPONG} {options}")
-    result = complete(star(), commands, fabric=fabric, out=tmp_path)
+    result = complete(on_star(), commands, fabric=fabric, out=tmp_path)
     first = "infiniband.bth.opcode == 0"
     assert tuple(tshark_rows(tmp_path / "captures/h1.pcapng", first, *fields)[0]) == expected
     assert any("priority 5, which pfc" in each for each in result.warnings) == ("-l 5" in options)
@@ -139,26 +143,26 @@ def test_rping_verifies_its_data_through_loss(fabric):
         for host, opcode in (("h1", "UD_SEND_ONLY"), ("h0", "RC_RDMA_WRITE_ONLY"))
     ]
     commands = {"h0": "rping -s -V -C 2", "h1": "rping -c -a h0 -V -v -C 2"}
-    result = complete(star(fault=faults), commands, fabric=fabric)
+    result = complete(on_star(fault=faults), commands, fabric=fabric)
     assert result.programs[1].output.count("ping data: rdma-ping-") == 2
     assert (result.totals.drops, result.totals.retransmitted) == (2, 1)
 
 
 def test_a_host_on_which_nothing_listens_rejects():
     require_commands("rping")
-    result = rdmalab.run(star(), commands={"h0": "rping -c -a h1"})
+    result = rdmalab.run(on_star(), commands={"h0": "rping -c -a h1"})
     assert "RDMA_CM_EVENT_REJECTED, error 8" in result.programs[0].output
     assert result.reason.endswith("(RDMA CM: nothing listens on port 7174)")
 
 
 def test_an_address_that_no_host_has_is_the_cause():
     require_commands("rping")
-    result = rdmalab.run(star(), commands={"h0": "rping -c -a 10.0.0.77"})
+    result = rdmalab.run(on_star(), commands={"h0": "rping -c -a 10.0.0.77"})
     assert result.reason.endswith("(RDMA CM: no host answered for the address)")
 
 
 def test_both_ends_leave_time_wait(tmp_path):
-    complete(star(), {"all": str(compiled("time_wait", tmp_path, "-lrdmacm", "-libverbs"))})
+    complete(on_star(), {"all": str(compiled("time_wait", tmp_path, "-lrdmacm", "-libverbs"))})
 
 
 async def rejecting(host):
@@ -167,7 +171,7 @@ async def rejecting(host):
 
 def test_a_command_meets_a_python_program():
     require_commands("rping")
-    result = rdmalab.run(star(), programs={"h1": rejecting}, commands={"h0": "rping -c -a h1"})
+    result = rdmalab.run(on_star(), programs={"h1": rejecting}, commands={"h0": "rping -c -a h1"})
     assert "RDMA_CM_EVENT_REJECTED, error 28" in result.programs[1].output
     assert "(RDMA CM: the peer rejected the connection)" in result.programs[1].error
 
@@ -181,7 +185,7 @@ def test_a_live_run_beside_a_flow_is_the_embedded_one(tmp_path):
     commands.append(("h2", "rping -s"))  # which is still waiting at the end
     runs = [
         rdmalab.run(
-            star(3, workload=[flow]), commands=commands, live=live, out=tmp_path / str(live)
+            on_star(3, workload=[flow]), commands=commands, live=live, out=tmp_path / str(live)
         )
         for live in (False, True)
     ]
