@@ -111,6 +111,17 @@ def test_a_flow_beside_them_sends_repeats_back_to_packets():
 
 
 @pytest.mark.large
+def test_repeats_stay_slow_until_dcqcn_recovers_from_an_incast():
+    ring = RING | {"size": "1MiB", "iterations": 20, "hosts": ["h0", "h1"]}
+    jam = incast(["h2", "h3"], "4MB", dst="h1", start="600us")
+    full, fast = both(scenario(star(4), ring, jam), "roce")
+    ours, true = fast.collectives[0].times_ns, full.collectives[0].times_ns
+    assert true[-1] > 1.5 * true[1]
+    assert ours[-1] == pytest.approx(true[-1], rel=0.05)
+    assert fast.fast_forward.recurring_bytes
+
+
+@pytest.mark.large
 @pytest.mark.parametrize("fabric", ["infiniband", "uet"])
 def test_a_pipeline_waits_as_long_as_in_full_and_is_repeatable(fabric):
     document = scenario(leaf_spine(4, 2, 2), MODEL | {"pp": 4, "microbatches": 16, "tflops": 50})

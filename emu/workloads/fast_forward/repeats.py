@@ -11,6 +11,7 @@ from emu.workloads.fast_forward.phases.running import Pace, Paces, Phase
 _LEAST_TESTS = 2
 _STANDARD_ERROR = 0.02  # of the tests' mean
 _WORST_SPREAD = 0.25
+_NEARLY_ALL = 0.99
 
 
 class _Record:
@@ -18,6 +19,7 @@ class _Record:
 
     def __init__(self) -> None:
         self.mean = Pace(0.0, Congestion(), 0.0)
+        self.lowest_rate = 1.0  # that its own congestion has left a connection
         self._tests = -1
         self._squared_errors = 0.0
 
@@ -35,6 +37,10 @@ class _Record:
 
     def spread(self) -> float:
         return math.sqrt(self._squared_errors / self._tests) if self._tests > 0 else 0.0
+
+    def has_met(self, rate: float) -> bool:
+        """A lower rate was left by other traffic, and takes milliseconds to recover."""
+        return rate >= _NEARLY_ALL * self.lowest_rate
 
     def is_proven(self) -> bool:
         """Noise, as from DCQCN, needs more tests, until it averages out."""
@@ -55,7 +61,8 @@ class Repeats(Paces):
         self._widest_before = 0.0
 
     def may_know(self, footprint: Footprint) -> bool:
-        return self._records[footprint].is_proven() and self._may_skip()
+        record = self._records[footprint]
+        return record.is_proven() and self._may_skip() and record.has_met(footprint.lowest_rate())
 
     def of(self, phases: list[Phase]) -> Iterator[tuple[Phase, Pace | None]]:
         for phase in phases:
@@ -65,8 +72,12 @@ class Repeats(Paces):
             is_alike = not (has_rivals or self.has_given_up) and self._may_skip()
             yield phase, self._records[phase.footprint].mean if is_alike else None
 
-    def learn(self, footprint: Footprint, pace: Pace) -> None:
-        self._records[footprint].add(pace)
+    def learn(self, footprint: Footprint, pace: Pace, first_rate: float) -> None:
+        record, last_rate = self._records[footprint], footprint.lowest_rate()
+        is_recovering = last_rate >= first_rate and not record.has_met(first_rate)
+        if not is_recovering:
+            record.add(pace)
+            record.lowest_rate = min(record.lowest_rate, last_rate)
 
     def spread(self) -> float:
         used = [record for footprint, record in self._records.items() if footprint.skipped]

@@ -186,6 +186,13 @@ class Footprint:
                 self.job.open(each.route)
         return self.batch.run_each(max(round(self.size * share), 1))
 
+    def lowest_rate(self) -> float:
+        """To which congestion control holds any of its connections now. 1 is the line rate."""
+        now = self.job.engine.now
+        opened = [it.route.stripes[it.number] for it in self.connections if it.route.stripes]
+        controls = [each.local.congestion for each in opened]
+        return min((it.rate_bps(now) / it.line_rate_bps for it in controls if it), default=1.0)
+
     def credit(self) -> None:
         """Adds what was skipped to the job's account of each NIC."""
         for (host, rail), once in (each for usage in self._usage for each in usage.items()):

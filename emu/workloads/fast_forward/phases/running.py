@@ -34,6 +34,15 @@ class Pace(NamedTuple):
     blocked: float  # its NICs' mean time
 
 
+class _Reading(NamedTuple):
+    """The clock, and the counts so far on a footprint's links."""
+
+    time: int
+    congestion: Congestion
+    blocked: float
+    lowest_rate: float
+
+
 class Paces:
     """Tells a phase's pace, from packets that were sent like its own."""
 
@@ -49,8 +58,8 @@ class Paces:
         """They are new, or their links' crowding is. Others that this changes may be added."""
         raise NotImplementedError
 
-    def learn(self, footprint: Footprint, pace: Pace) -> None:
-        """All of an occurrence went by packets, undisturbed."""
+    def learn(self, footprint: Footprint, pace: Pace, first_rate: float) -> None:
+        """All of an occurrence went by packets, undisturbed, from that `lowest_rate`."""
 
     def spread(self) -> float:
         """Of the times of like phases, where it is widest."""
@@ -238,10 +247,11 @@ class Phases:
         if not self.paces.learns:
             self._leave(phase)
         for share, done in shares:
-            before = self._reading(footprint) if phase.is_typical and share == 1 else None
+            teaches = self.paces.learns and phase.is_typical and share == 1
+            before = self._reading(footprint) if teaches else None
             footprint.send(share).then(partial(self._on_packets_done, phase, before, done))
 
-    def _on_packets_done(self, phase: Phase, before: Pace | None, done: Signal) -> None:
+    def _on_packets_done(self, phase: Phase, before: _Reading | None, done: Signal) -> None:
         phase.sending -= 1
         if self.paces.learns and not phase.sending:
             self._leave(phase)
@@ -249,15 +259,14 @@ class Phases:
             now = self._reading(phase.footprint)
             congestion = now.congestion.plus(before.congestion, -1)
             pace = Pace(now.time - before.time, congestion, now.blocked - before.blocked)
-            self.paces.learn(phase.footprint, pace)
+            self.paces.learn(phase.footprint, pace, before.lowest_rate)
         done.fire()
 
-    def _reading(self, footprint: Footprint) -> Pace:
-        """The clock, and the counts so far on its links."""
+    def _reading(self, footprint: Footprint) -> _Reading:
         senders = [link.ports[0] for link in footprint.tiers[FIRST]]
         blocked = sum([int(port.blocked_time()) for port in senders]) / len(senders)
         ports = [port for link, _ in footprint.loads for port in link.ports]
-        return Pace(int(self.engine.now), congestion_at(ports), blocked)
+        return _Reading(self.engine.now, congestion_at(ports), blocked, footprint.lowest_rate())
 
     def _retrace(self) -> None:
         self._links = self._links_with(self._doomed)
