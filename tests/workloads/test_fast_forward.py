@@ -156,6 +156,16 @@ def test_flows_that_lose_packets_run_exactly_as_in_full():
     assert fast.digest == full.digest
 
 
+@pytest.mark.large
+@pytest.mark.parametrize("fabric", ["roce-lossy", "iwarp"])
+def test_a_job_that_a_late_incast_makes_lose_packets_runs_exactly_as_in_full(fabric):
+    ring = RING | {"size": "512KiB", "iterations": 16, "hosts": ["h0", "h1"]}
+    jam = incast(["h2", "h3"], "1MB", dst="h1", start="600us")
+    full, fast = both(scenario(star(4), ring, jam, switch={"buffer": "512KiB"}), fabric)
+    assert full.totals.drops
+    assert fast.digest == full.digest
+
+
 @pytest.mark.parametrize(
     ("document", "reason"),
     [

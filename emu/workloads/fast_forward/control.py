@@ -11,7 +11,7 @@ from emu.scenario.cost import can_be_tried, is_affordable, needs_trials, packet_
 from emu.scenario.scenario import Scenario
 from emu.scenario.tables import failures
 from emu.scenario.tables.congestion import PLUGIN
-from emu.scenario.tables.jobs import Collective, Training
+from emu.scenario.tables.jobs import Collective, Job, Training
 from emu.scenario.tables.llm import Llm
 from emu.scenario.tables.topology import find_sender
 from emu.scenario.tables.trace import Trace
@@ -27,7 +27,7 @@ from emu.workloads.jobs import JobRun, ModelRun
 from protocols.clock import MICROSECOND, NEVER
 from protocols.congestion.base import BECNS, CNPS, MULTIPATH_ACKS, TCP_ACKS
 
-_WARY_SHARE = 1 / 3  # of a job that must run without a sign of chance
+_WARY_SHARE = 1 / 3  # of a run, which must pass without a sign of chance
 # Packets run for this long before and after a change, so that it finds full queues and cables.
 _MARGIN, _MARGIN_ROUND_TRIPS = 100 * MICROSECOND, 10
 _USUAL_HOPS = 6
@@ -48,8 +48,13 @@ class FastForward:
         self.phases = Phases(scenario, network, rules, paces)
         # When transfers collide decides when the next ones do, so the least skip can grow.
         mixes = any(isinstance(each, Llm | Trace | Training) for each in workloads)
-        is_wary = mixes and rules.leaves_to_chance and is_affordable(hops)
+        # Beside other traffic, it can also decide whether a job waits for a timeout.
+        may_time_out = len(workloads) > 1 and any(isinstance(each, Job) for each in workloads)
+        is_fragile = (mixes and rules.leaves_to_chance) or (may_time_out and rules.is_lossy)
+        is_wary = is_fragile and is_affordable(hops)
         self._wary_hops = round(hops * _WARY_SHARE) if is_wary else None
+        self._last_start = 0  # of a workload
+        self._hops_by_then = 0
         self._backlogs: list[Backlog] = []
         # Where RC loses packets, one more header can decide which flow times out.
         has_rivals = len(workloads) > 1 or len(scenario.transfers) > 1
@@ -64,6 +69,7 @@ class FastForward:
     def start(self) -> None:
         """Call as the workload's clock starts."""
         now, detection = self._engine.now, self._scenario.tables.failover.detection
+        self._last_start = now + max((it.start for it in self._scenario.tables.workload), default=0)
         for _, fault in failures.timed_faults(self._scenario):
             # These leave a fabric that can be steady again. The others act on single packets.
             lasts = failures.LinkDown | failures.SwitchDown | failures.LinkDegraded
@@ -149,13 +155,14 @@ class FastForward:
         return all(job.ends[0] is not None for job in self._opening)
 
     def _chance_may_rule(self) -> bool:
-        """It does once a rate is cut or a packet lost, and the job's first part must show none."""
+        """It does once a rate is cut or a packet lost, and may until all have run for a while."""
         if self._wary_hops is None:
             return False
-        ledger, has_queued = self._network.ledger, self._repeats.has_given_up
-        return bool(
-            ledger.packet_hops < self._wary_hops or ledger.cnps or ledger.drops or has_queued
-        )
+        ledger = self._network.ledger
+        if self._engine.now < self._last_start:
+            self._hops_by_then = ledger.packet_hops
+        is_early = ledger.packet_hops - self._hops_by_then < self._wary_hops
+        return bool(is_early or ledger.cnps or ledger.drops or self._repeats.has_given_up)
 
     def _ports_cut_by(self, fault: failures.FailureTable) -> list[Port]:
         network, topology = self._network, self._scenario.topology
