@@ -62,6 +62,14 @@ def test_a_failed_spine_leaves_half_the_bandwidth_and_a_slow_link_is_felt():
         assert pipeline_ns(result) == pytest.approx(2 * slowdown * SEND_NS, rel=0.07)
 
 
+def test_a_longer_cable_starves_the_one_send_that_crosses_it_of_credits():
+    longer = {"kind": "link-degraded", "link": ["h4", "leaf1"], "delay": "50us", "at": "1ms"}
+    document = scenario(leaf_spine(2, 3, 3), STAGES, faults=[longer])
+    full = rdmalab.run(document, fabric="infiniband")
+    assert pipeline_ns(full) > 5 * 2 * SEND_NS
+    assert pipeline_ns(run(document)) == pytest.approx(pipeline_ns(full), rel=0.05)
+
+
 def test_a_send_into_a_cut_cable_loses_real_packets():
     cut = {"kind": "link-down", "link": ["h2", "leaf1"], "at": "30ms"}
     document = scenario(leaf_spine(2, 2, 2), STAGES, faults=[cut], nic={"ack_timeout": "1ms"})

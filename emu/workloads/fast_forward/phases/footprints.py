@@ -135,6 +135,7 @@ class Footprint:
         self.kind: Hashable = None  # footprints of one kind fare alike in like company
         self.loads: list[tuple[Link, float]] = []  # 1 is the whole link
         self.tiers: list[list[Link]] = []  # the links of the longest ways come first
+        self.stretched: Link | None = None  # the one that a fault has lengthened most
         self.byte_hops = 0.0
         self.per_nic = 0  # connections
         self.is_broken = self.crowds_itself = False
@@ -167,6 +168,8 @@ class Footprint:
             peak = max(load for _, load in self.loads)
             self.loads = [(link, load / peak) for link, load in self.loads]
         self.tiers = [[link for link in carried if link.tier == tier] for tier in TIERS]
+        longest = max(carried, key=lambda link: link.stretch)
+        self.stretched = longest if longest.stretch > 0 else None
         self.byte_hops = sum(way.hops * size for way, size in ways)
         self.is_broken = any(way.is_broken for way, _ in ways)
         self.crowds_itself = any(load > max(link.crowded_above, 1) for link, load in self.loads)
@@ -176,6 +179,7 @@ class Footprint:
             self.batch.sends_at_once,
             self.per_nic,
             self.idle_time.bit_length(),
+            self.stretched and (longest.tier, longest.stretch),
             round(10 * max(load for link, load in self.loads if link.tier == FIRST)),
         )
 

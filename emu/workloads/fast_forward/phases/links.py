@@ -1,7 +1,7 @@
 """The links for which connections compete. Where packets spray, parallel ones count as one."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Set
+from collections.abc import Hashable, Mapping, Set
 from typing import NamedTuple
 
 from emu.fabric.device import Device
@@ -18,7 +18,7 @@ _FEW_PORTS = 64
 
 
 class Link:
-    def __init__(self, ports: list[Port]) -> None:
+    def __init__(self, ports: list[Port], usual_delays: Mapping[Port, int]) -> None:
         is_first, is_last = (isinstance(end.device, Nic) for end in ports[0].ends())
         working = [port for port in ports if port.active] or ports
         rates = frozenset(port.timing.rate_bps for port in working)
@@ -31,6 +31,8 @@ class Link:
         evenly = len(working) * min(rates)
         self.rate_bps = sum(port.timing.rate_bps for port in working) if can_shun else evenly
         self.delay = int(ports[0].timing.delay)
+        # A fault has lengthened it by so much, which its credits and windows were not sized for.
+        self.stretch = max(it.timing.delay - usual_delays.get(it, it.timing.delay) for it in ports)
         self.grade = (self.tier, len(working), rates, can_shun)
         # Spraying is uneven, so a few links queue before they are full.
         full = NEARLY_FULL if 1 < len(ports) <= _FEW_PORTS else _OVERLOAD
@@ -46,15 +48,18 @@ class Way(NamedTuple):
 
 
 class Links:
-    """Of the fabric as it is routed now. `doomed` ports are about to fail."""
+    """Of the fabric as it is routed now."""
 
-    def __init__(self, network: Network, bundles: bool, is_intact: bool, doomed: Set[Port]) -> None:
+    def __init__(
+        self, network: Network, bundles: bool, usual_delays: Mapping[Port, int], doomed: Set[Port]
+    ) -> None:
+        """Only a fabric with faults has `usual_delays`. `doomed` ports are about to fail."""
         self.bundles = bundles
         self._doomed = doomed
         self._links: dict[Hashable, Link] = {}
         self._ways: dict[Ends, Way] = {}
         self._peers = _stand_ins(network) if bundles else {}
-        self._is_intact = is_intact
+        self._usual_delays = usual_delays
         self._parallel = defaultdict[Hashable, list[Port]](list)
         for switch in self._peers:
             for port in switch.ports:
@@ -62,7 +67,7 @@ class Links:
 
     def way(self, ends: Ends) -> Way:
         if ends not in self._ways:
-            path = trace(ends, self._peers if self._is_intact else {}, self._doomed)
+            path = trace(ends, {} if self._usual_delays else self._peers, self._doomed)
             links = defaultdict[Link, float](float)
             for port, share in path.shares.items():
                 links[self._link_of(port)] += share
@@ -72,7 +77,7 @@ class Links:
     def _link_of(self, port: Port) -> Link:
         bundle = self._bundle_of(port)
         if bundle not in self._links:
-            self._links[bundle] = Link(self._parallel.get(bundle, [port]))
+            self._links[bundle] = Link(self._parallel.get(bundle, [port]), self._usual_delays)
         return self._links[bundle]
 
     def _bundle_of(self, port: Port) -> Hashable:

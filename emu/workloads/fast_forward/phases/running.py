@@ -127,7 +127,9 @@ class Phases:
         self._starts_slowly = rules.probes_for_loss
         self._hashes = rules.hashes
         bundles = rules.sprays and not paces.learns
-        self._links_with = partial(Links, network, bundles, not scenario.tables.fault)
+        may_change = network.ports.values() if scenario.tables.fault else ()
+        delays = {port: port.timing.delay for port in may_change}
+        self._links_with = partial(Links, network, bundles, delays)
         self._doomed: set[Port] = set()
         self._links = self._links_with(self._doomed)
         self._jobs: list[Footprints] = []

@@ -27,6 +27,8 @@ def sample_around(subject: Footprint, worst_links: list[Link | None]) -> Sample:
         worst = worst_links[tier]
         if worst and all(link.crowding != worst.crowding for link in picker.whole_of(subject)):
             picker.grow_from(worst)
+    if subject.stretched:
+        picker.grow_from(subject.stretched)
     if not picker.whole:
         picker.grow_from(subject.tiers[FIRST][0])
     crowded = [link for link in picker.whole_of(subject) if link.crowding]
