@@ -48,10 +48,9 @@ class FastForward:
         self.phases = Phases(scenario, network, rules, paces)
         # When transfers collide decides when the next ones do, so the least skip can grow.
         mixes = any(isinstance(each, Llm | Trace | Training) for each in workloads)
-        # Beside other traffic, it can also decide whether a job waits for a timeout.
-        may_time_out = len(workloads) > 1 and any(isinstance(each, Job) for each in workloads)
-        is_fragile = (mixes and rules.leaves_to_chance) or (may_time_out and rules.is_lossy)
-        is_wary = is_fragile and is_affordable(hops)
+        # Beside other traffic, it also decides how far a job's rates are cut, or who times out.
+        mixes |= len(workloads) > 1 and any(isinstance(each, Job) for each in workloads)
+        is_wary = mixes and rules.leaves_to_chance and is_affordable(hops)
         self._wary_hops = round(hops * _WARY_SHARE) if is_wary else None
         self._last_start = 0  # of a workload
         self._hops_by_then = 0
