@@ -5,6 +5,7 @@ from typing import TypeVar
 
 from emu.engine.prefetch import COMPILED
 from emu.scenario.scenario import Scenario
+from emu.scenario.tables import failures
 from emu.scenario.tables.congestion import PLUGIN
 from emu.scenario.tables.jobs import Collective, Job
 from emu.scenario.tables.llm import Llm
@@ -27,16 +28,15 @@ _Item = TypeVar("_Item")
 
 def on_length(scenario: Scenario) -> list[str]:
     is_skipped = skips(scenario)
-    if is_skipped and not _large_models(scenario):
+    obstacle = _obstacle_to_gains(scenario) if is_skipped else None
+    if is_skipped and not obstacle:
         return []
     hops = packet_hops(scenario)
     if (seconds := hops / _PACKET_HOPS_A_SECOND) < _LONG_SECONDS:
         return []
     length = f"roughly {_span(seconds)} of CPU, for {_rounded(hops):,} packet-hops"
     if is_skipped:
-        obstacle = _obstacle_to_trials(scenario)
-        text = f"fast forward may skip little, since {obstacle}; in full this run takes {length}"
-        return [text] if obstacle else []
+        return [f"fast forward may skip little, since {obstacle}; in full this run takes {length}"]
     advice = "; --set run.fast_forward=true skips the traffic that is steady or recurs"
     return [f"this run will take {length}{'' if obstacle_to_skipping(scenario) else advice}"]
 
@@ -70,6 +70,13 @@ def _large_models(scenario: Scenario) -> list[Llm | Trace]:
     hops = packet_hops(scenario) if models else 0
     steps = [each.iterations if isinstance(each, Llm) else each.graph.steps for each in models]
     return [each for each, n in zip(models, steps, strict=True) if not is_affordable(hops / n)]
+
+
+def _obstacle_to_gains(scenario: Scenario) -> str | None:
+    for index, fault in failures.timed_faults(scenario):
+        if fault.until is None and not failures.lets_traffic_settle(fault):
+            return f"fault[{index}] has no `until`, and needs every packet while it lasts"
+    return _obstacle_to_trials(scenario) if _large_models(scenario) else None
 
 
 def _obstacle_to_trials(scenario: Scenario) -> str | None:

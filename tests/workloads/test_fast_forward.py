@@ -194,6 +194,14 @@ def test_a_large_model_that_cannot_have_trials_says_how_long_it_may_take():
         )
 
 
+def test_a_long_run_whose_endless_fault_needs_every_packet_says_so():
+    slow = {"kind": "slow-receiver", "host": "h1", "rate": "50Gbps"}
+    long = scenario(star(2), flow("1000GB"), faults=[slow])
+    (warning,) = on_hazards(resolved(long, ON))
+    assert "may skip little, since fault[0] has no `until`" in warning
+    assert not on_hazards(resolved(long, ON | {"fault.until": "1ms"}))
+
+
 def test_a_long_run_says_so_before_it_starts():
     long = scenario(star(2), flow("1000GB"))
     assert packet_hops(resolved(long)) == 2 * 10**12 / 4096

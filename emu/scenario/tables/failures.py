@@ -130,6 +130,11 @@ def timed_faults(scenario: "Scenario") -> list[tuple[int, TimedTable]]:
     ]
 
 
+def lets_traffic_settle(fault: TimedTable) -> bool:
+    """It leaves a fabric that can be steady again. The others act on single packets."""
+    return isinstance(fault, LinkDown | SwitchDown | LinkDegraded)
+
+
 def spans_of(fault: TimedTable) -> list[tuple[int, int | None]]:
     """When it begins and ends, from the start of the workload. Only a flapping link has several."""
     start, end = fault.at or 0, fault.until

@@ -70,10 +70,8 @@ class FastForward:
         now, detection = self._engine.now, self._scenario.tables.failover.detection
         self._last_start = now + max((it.start for it in self._scenario.tables.workload), default=0)
         for _, fault in failures.timed_faults(self._scenario):
-            # These leave a fabric that can be steady again. The others act on single packets.
-            lasts = failures.LinkDown | failures.SwitchDown | failures.LinkDegraded
             for at, until in failures.spans_of(fault):
-                if not isinstance(fault, lasts):
+                if not failures.lets_traffic_settle(fault):
                     self._hold_throughout(now + at, NEVER if until is None else now + until)
                     continue
                 self._hold_around(now + at, now + at, self._ports_cut_by(fault))
