@@ -162,7 +162,8 @@ def test_flows_that_lose_packets_run_exactly_as_in_full():
 def test_a_job_that_a_late_incast_congests_runs_exactly_as_in_full(fabric):
     ring = RING | {"size": "512KiB", "iterations": 16, "hosts": ["h0", "h1"]}
     jam = incast(["h2", "h3"], "1MB", dst="h1", start="600us")
-    full, fast = both(scenario(star(4), ring, jam, switch={"buffer": "512KiB"}), fabric)
+    switch = {} if fabric == "roce" else {"buffer": "512KiB"}
+    full, fast = both(scenario(star(4), ring, jam, switch=switch), fabric)
     assert full.totals.drops or full.totals.cnps
     assert fast.digest == full.digest
 
