@@ -6,9 +6,7 @@ Messages end in order, as the count of delivered bytes passes them, however thos
 
 from collections import deque
 from collections.abc import Callable
-from typing import Final, NamedTuple
-
-from mypy_extensions import i64
+from typing import NamedTuple
 
 from emu.engine.events import Timer
 from emu.nic.driver import Driver
@@ -16,15 +14,15 @@ from emu.workloads.fast_forward.paths import Ends, Path, trace
 from protocols.clock import NEVER
 
 # A NIC's connections share these two, so that many of them commit no more bytes than a few.
-_AHEAD_BYTES: Final = 512 * 1024
-_WHOLE_MESSAGE_BYTES: Final = 4096 * 1024
-_LEAST_AHEAD_BYTES: Final = 32 * 1024
+_AHEAD_BYTES = 512 * 1024
+_WHOLE_MESSAGE_BYTES = 4096 * 1024
+_LEAST_AHEAD_BYTES = 32 * 1024
 # Short pieces show a rate sooner. With whole messages, a run that skips nothing has the same
 # packets as a full one, which matters where chance rules.
-_ALWAYS_WHOLE_BYTES: Final = 128 * 1024
-_NEVER_WHOLE_BYTES: Final = 1024 * 1024
-_PIECE_UNIT: Final = 32 * 1024
-_LONGEST_PIECE: Final = 128 * 1024
+_ALWAYS_WHOLE_BYTES = 128 * 1024
+_NEVER_WHOLE_BYTES = 1024 * 1024
+_PIECE_UNIT = 32 * 1024
+_LONGEST_PIECE = 128 * 1024
 
 
 class Pace(NamedTuple):
@@ -54,17 +52,16 @@ class NicShare:
         """While `posts_all`, nothing is held back, so the packets are exactly a full run's."""
         self.never_cuts = never_cuts
         self.posts_all = posts_all
-        self.connections: i64 = 0
+        self.connections = 0
         self.whole_bytes = _NEVER_WHOLE_BYTES if keeps_whole else _ALWAYS_WHOLE_BYTES
 
 
-class _Span:
+class _Span(NamedTuple):
     """Bytes that pass without packets."""
 
-    def __init__(self, start: i64, end: i64, size: i64) -> None:
-        self.start = start
-        self.end = end
-        self.size = size
+    start: int
+    end: int
+    size: int
 
 
 class Backlog:
@@ -91,36 +88,35 @@ class Backlog:
         share.connections += 1
         driver.refill = self._fill
 
-        self.added: i64 = 0
-        self.delivered: i64 = 0
+        self.added = 0
+        self.delivered = 0
         self._message_ends: deque[int] = deque()
         self._waiting: deque[int] = deque()  # the bytes of each message that are not yet posted
         self._is_cutting = False
         self._is_closed = False
-        self._in_flight: i64 = 0  # posted, and not delivered
-        self._sent_when_drained: i64 = 0  # what `driver.sent_bytes` will be, headers aside
+        self._in_flight = 0  # posted, and not delivered
+        self._sent_when_drained = 0  # what `driver.sent_bytes` will be, headers aside
 
         # While it is skipped.
         self._pace: Pace | None = None
         self._byte_time = 0.0
-        self._most_outstanding: i64 = 0
         self._spans: deque[_Span] = deque()
-        self._free_at: i64 = 0
-        self._wakes_at: i64 = NEVER
-        self.skipped: i64 = 0
+        self._free_at = 0
+        self._wakes_at: int = NEVER
+        self.skipped = 0
         self.skipped_blocked = 0.0  # how long its NIC would have been paused meanwhile
 
         # For whoever watches it.
-        self.arrivals: i64 = 0
-        self.arrived_at: i64 = 0
-        self.busy_at_arrival: i64 = 0  # the time for which it has had bytes to deliver
-        self.idle_since: i64 = 0
-        self.last_gap: i64 = 0
-        self.emptied_at: i64 = 0  # when it last had nothing left to post
-        self.largest: i64 = 0  # message. Whoever reads these three resets them
-        self.longest_gap: i64 = 0
-        self.peak_outstanding: i64 = 0
-        self._busy_from: i64 = 0
+        self.arrivals = 0
+        self.arrived_at = 0
+        self.busy_at_arrival = 0  # the time for which it has had bytes to deliver
+        self.idle_since = 0
+        self.last_gap = 0
+        self.emptied_at = 0  # when it last had nothing left to post
+        self.largest = 0  # message. Whoever reads these three resets them
+        self.longest_gap = 0
+        self.peak_outstanding = 0
+        self._busy_from = 0
 
     def path(self) -> Path:
         if self._path is None:
@@ -133,7 +129,7 @@ class Backlog:
     def is_idle(self) -> bool:
         return self.added == self.delivered
 
-    def add(self, size: i64) -> None:
+    def add(self, size: int) -> None:
         if self._is_closed:
             return
         now, was_idle = self._engine.now, self.is_idle()
@@ -147,7 +143,7 @@ class Backlog:
         if group is None:
             self._on_busy(self)
         elif pace is not None and (
-            outstanding > self._most_outstanding or (was_idle and pace.is_saturated)
+            outstanding > pace.most_outstanding or (was_idle and pace.is_saturated)
         ):
             group.wake()
         if self._pace is not None:
@@ -160,7 +156,7 @@ class Backlog:
         self._waiting.append(size)
         self._fill()
 
-    def on_packets(self, size: i64) -> None:
+    def on_packets(self, size: int) -> None:
         """What one call of `post` sent has been delivered."""
         if self._is_closed:
             return
@@ -185,30 +181,29 @@ class Backlog:
         self.added, self.idle_since = self.delivered, self._engine.now
         self._share.connections -= 1
 
-    def is_saturated_since(self, time: i64) -> bool:
+    def is_saturated_since(self, time: int) -> bool:
         return bool(self._waiting) and self.emptied_at < time
 
     def start_skipping(self, pace: Pace) -> None:
         """What is already posted comes first, at the same pace."""
         now = self._engine.now
         self._pace, self._byte_time = pace, pace.byte_time
-        self._most_outstanding = pace.most_outstanding
         self._free_at = max(self.arrived_at, self._busy_from)
-        self._free_at += i64(float(self._in_flight) * self._byte_time)
+        self._free_at += int(self._in_flight * pace.byte_time)
         self.driver.refill_at, self._is_cutting = NEVER, False
         while self._waiting:
             self._skip(self._waiting.popleft(), now)
         if self.is_idle():
             self._wake_if_idle_at(now + pace.most_idle)
 
-    def stop_skipping(self, latency: i64) -> None:
+    def stop_skipping(self, latency: int) -> None:
         """The bytes that would now be on their way still arrive, since packets take `latency`."""
         now, spans = self._engine.now, self._spans
         until = now + latency
         self._pace, self._wakes_at = None, NEVER
         while spans and spans[-1].end > until:
             span = spans.pop()
-            passed = i64(float(max(until - span.start, 0)) / self._byte_time)
+            passed = int(float(max(until - span.start, 0)) / self._byte_time)
             if passed < span.size:
                 self._waiting.appendleft(span.size - passed)
             if passed:
@@ -232,8 +227,8 @@ class Backlog:
         if self._waiting:
             driver.refill_at = self._sent_when_drained - ahead + 1
 
-    def _next_piece(self, room: i64) -> i64:
-        left: i64 = self._waiting.popleft()
+    def _next_piece(self, room: int) -> int:
+        left = self._waiting.popleft()
         if self._share.never_cuts:
             return left
         longest = max(min(room, self._share.whole_bytes), _ALWAYS_WHOLE_BYTES)
@@ -244,9 +239,9 @@ class Backlog:
             self._waiting.appendleft(left - longest)
         return min(left, longest)
 
-    def _skip(self, size: i64, now: i64) -> None:
+    def _skip(self, size: int, now: int) -> None:
         start = max(self._free_at, now)
-        self._free_at = start + i64(float(size) * self._byte_time)
+        self._free_at = start + int(size * self._byte_time)
         self._spans.append(_Span(start, self._free_at, size))
         self._timer.arm(self._free_at)
 
@@ -264,7 +259,7 @@ class Backlog:
         elif self.group is not None:
             self.group.wake()
 
-    def _deliver(self, size: i64) -> None:
+    def _deliver(self, size: int) -> None:
         now = self._engine.now
         self.delivered += size
         self.arrivals += 1
@@ -279,6 +274,6 @@ class Backlog:
             ends.popleft()
             self._on_message()
 
-    def _wake_if_idle_at(self, time: i64) -> None:
+    def _wake_if_idle_at(self, time: int) -> None:
         self._wakes_at = time
         self._timer.arm(time)

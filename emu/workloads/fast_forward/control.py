@@ -134,10 +134,10 @@ class FastForward:
             recurring += footprint.skipped * footprint.bytes
             byte_hops += footprint.skipped * footprint.byte_hops
         used = [each for each in self._backlogs if each.skipped]
-        steady = sum(int(each.skipped) for each in used)
-        byte_hops += sum(int(each.skipped) * each.path().hops for each in used)
+        steady = sum(each.skipped for each in used)
+        byte_hops += sum(each.skipped * each.path().hops for each in used)
         return Account(
-            sum(int(each.delivered) for each in self._backlogs) - steady,
+            sum(each.delivered for each in self._backlogs) - steady,
             steady,
             round(recurring),
             byte_hops,
@@ -161,7 +161,7 @@ class FastForward:
         is_early = ledger.packet_hops - self._hops_by_then < self._wary_hops
         return bool(is_early or ledger.cnps or ledger.drops or self._repeats.has_given_up)
 
-    def _ports_cut_by(self, fault: failures.FailureTable) -> list[Port]:
+    def _ports_cut_by(self, fault: failures.TimedTable) -> list[Port]:
         network, topology = self._network, self._scenario.topology
         if isinstance(fault, failures.LinkDown):
             return list(network.ports[find_sender(topology, fault.link, "link")].ends())

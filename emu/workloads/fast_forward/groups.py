@@ -194,7 +194,7 @@ class _Group(Sharing):
             return
         for at, each in enumerate(self.members):
             expected = steady.throughputs[at] * (now - self._checked_at)
-            error = abs(int(each.delivered) - self._checked_bytes[at] - expected)
+            error = abs(each.delivered - self._checked_bytes[at] - expected)
             allowed = _THROUGHPUT_CHANGE * expected + steady.slack_bytes[at]
             if error > allowed and not steady.paces[at].is_saturated:
                 self.wake()

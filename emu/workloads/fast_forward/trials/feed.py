@@ -84,7 +84,7 @@ class Feed:
         """So far, of its connections that cross any of these."""
         for backlog, size, way in zip(self.backlogs, self.sizes, self.ways, strict=True):
             if backlog.delivered and not links.isdisjoint(way.links):
-                time = (int(backlog.arrived_at) - self.started) * size / int(backlog.delivered)
+                time = (backlog.arrived_at - self.started) * size / backlog.delivered
                 yield time / self._footprint.idle_time
 
     def _open(self, connection: Connection) -> Backlog:
@@ -103,7 +103,7 @@ class Feed:
         for ring in self._rings.values():
             if ring.offered == self._due:
                 continue
-            arrived = min((int(each.delivered) + 1) * slices // size for each, size in ring.members)
+            arrived = min((each.delivered + 1) * slices // size for each, size in ring.members)
             while ring.offered < min(self._due, arrived + self._lead):
                 number, ring.offered = ring.offered, ring.offered + 1
                 for backlog, size in ring.members:

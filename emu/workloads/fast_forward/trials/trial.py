@@ -97,7 +97,7 @@ class Trial:
         )
 
     def _delivered(self) -> int:
-        return sum(int(each.delivered) for each in self._backlogs())
+        return sum(each.delivered for each in self._backlogs())
 
     def _backlogs(self) -> list[Backlog]:
         return [each for feed in self._feeds.values() for each in feed.backlogs]
@@ -128,10 +128,10 @@ class Trial:
         engine, subject, hops = self._engine, self._subject, self._ledger.packet_hops
         settling = max(_SETTLING, _SETTLING_ROUND_TRIPS * self._rules.round_trip)
         start = int(engine.now)
-        looks = [_Look(start, [(start, int(each.delivered)) for each in subject.backlogs])]
+        looks = [_Look(start, [(start, each.delivered) for each in subject.backlogs])]
         while True:
             engine.run_through(engine.now + max(self._rules.round_trip, (engine.now - start) // 8))
-            arrivals = [(int(each.arrived_at), int(each.delivered)) for each in subject.backlogs]
+            arrivals = [(each.arrived_at, each.delivered) for each in subject.backlogs]
             looks.append(now := _Look(int(engine.now), arrivals))
             if now.time - max(start, *(time for time, _ in arrivals)) > _STALLED:
                 return None
