@@ -166,13 +166,14 @@ def main() -> None:
                 options.keep.write_text(json.dumps(kept))
         return Figures(*kept[key])
 
-    errors, gains, reversed_pairs = [], [], []
+    errors, of_skips, gains, reversed_pairs = [], [], [], []
     for case in options.cases.split(",") if options.cases else cases:
         times = {}
         for fabric in options.fabrics.split(",") if options.fabrics else fabrics:
             full = in_full(case, fabric)
             fast = run(cases[case], fabric, {"run.fast_forward": True})
             errors.append(abs(error_of(full, fast)))
+            of_skips += errors[-1:] if fast.skipped_share else []
             noise = ""
             if errors[-1] > 0.05 and not options.large:
                 delay = DURATION.parse(cases[case]["topology"].get("delay", "1us")) // NANOSECOND
@@ -192,6 +193,8 @@ def main() -> None:
         reversed_pairs += [f"{case}: {pair}" for pair in reversals(times)]
     median, worst = statistics.median(errors), max(errors)
     print(f"{len(errors)} cases: median error {median:.2%}, worst {worst:.2%}")
+    if of_skips:
+        print(f"{len(of_skips)} skipped something: median error {statistics.median(of_skips):.2%}")
     print(f"{statistics.median(gains):.1f} times as fast ({min(gains):.1f} to {max(gains):.0f})")
     print(f"reversed: {'; '.join(reversed_pairs) or 'none'}")
     sys.exit(median > 0.02 or worst > 0.05 or bool(reversed_pairs))

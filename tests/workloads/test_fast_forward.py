@@ -151,6 +151,15 @@ def test_a_pipeline_whose_rates_are_cut_by_chance_runs_exactly_as_in_full():
 
 
 @pytest.mark.large
+def test_a_job_whose_windows_an_incast_cuts_runs_exactly_as_in_full():
+    jam = incast(["h1", "h3"], "2MB", dst="h2", start="600us")
+    ring = RING | {"size": "1MiB", "iterations": 12}
+    full, fast = both(scenario(leaf_spine(2, 2, 2), ring, jam), "uet")
+    assert full.totals.ecn_marks
+    assert fast.digest == full.digest
+
+
+@pytest.mark.large
 def test_flows_that_lose_packets_run_exactly_as_in_full():
     full, fast = both(scenario(star(4), incast(3, "8MB")), "roce-lossy")
     assert full.totals.drops

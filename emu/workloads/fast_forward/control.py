@@ -48,9 +48,11 @@ class FastForward:
         self.phases = Phases(scenario, network, rules, paces)
         # When transfers collide decides when the next ones do, so the least skip can grow.
         mixes = any(isinstance(each, Llm | Trace | Training) for each in workloads)
-        # Beside other traffic, it also decides how far a job's rates are cut, or who times out.
-        mixes |= len(workloads) > 1 and any(isinstance(each, Job) for each in workloads)
-        is_wary = mixes and rules.leaves_to_chance and is_affordable(hops)
+        # Beside other traffic, it also decides whose rate or window is cut, or who times out.
+        has_company = len(workloads) > 1 and any(isinstance(each, Job) for each in workloads)
+        self._minds_queues = has_company and scenario.mechanisms.algorithm != "none"
+        is_fragile = self._minds_queues or ((mixes or has_company) and rules.leaves_to_chance)
+        is_wary = is_fragile and is_affordable(hops)
         self._wary_hops = round(hops * _WARY_SHARE) if is_wary else None
         self._last_start = 0  # of a workload
         self._hops_by_then = 0
@@ -159,7 +161,8 @@ class FastForward:
         if self._engine.now < self._last_start:
             self._hops_by_then = ledger.packet_hops
         is_early = ledger.packet_hops - self._hops_by_then < self._wary_hops
-        return bool(is_early or ledger.cnps or ledger.drops or self._repeats.has_given_up)
+        has_queued = self._repeats.has_given_up or (self._minds_queues and self.groups.has_queued)
+        return bool(is_early or ledger.cnps or ledger.drops or has_queued)
 
     def _ports_cut_by(self, fault: failures.TimedTable) -> list[Port]:
         network, topology = self._network, self._scenario.topology

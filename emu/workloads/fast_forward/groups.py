@@ -25,6 +25,7 @@ class Groups:
         self.congestion = Congestion()  # that the skipped packets would have met
         self.skipping: dict[_Group, None] = {}
         self.unsettled: set[Backlog] = set()  # congested, and not yet steady
+        self.has_queued = False  # any was ever that
         self._at: dict[Port, _Group] = {}
         self._members = 0
 
@@ -160,6 +161,7 @@ class _Group(Sharing):
                 return
         elif is_congested(self._looks[0], self._looks[-1]):
             groups.unsettled.update(self.members)
+            groups.has_queued = True
         self._set_timer(max(groups.window, watched // 4))
 
     def _has_left(self, backlog: Backlog) -> bool:
