@@ -86,32 +86,32 @@ UNCOMPILED = [
 ]
 # Error paths make compiled functions look too large to inline, so the C compiler is told: a
 # `flatten` method absorbs all that it calls, except the `noinline` ones. All are in the core unit.
+# gcc may take the code after a `cold` call for cold too: a profile then shows it as `NAME.cold`.
 HINTS = {
     "flatten": {
-        "Engine": "_run_busiest _serve_all_but_one",
+        "Engine": "_run_busiest _serve_all_but_one _hold_later_arrival",
         "Heap": "move_up sink_first",
         "DelayLine": "expire",
         "Agenda": "expire",
         "Frame": "fire prefetch prefetch_more",
         "Port": "fire transmit prefetch prefetch_more _send_control",
-        "EthernetSwitchPort": "admit release _admit_lossy _charge_and_mark",
+        "EthernetSwitchPort": "admit release _admit_lossy clear_to_send",
         "InfinibandPort": "admit release clear_to_send",
         "Switch": "on_frame prefetch_arrival",
-        "Nic": "on_frame pull send_along",
+        "Nic": "on_frame pull send_along queue_for_turn",
         "QueuePairDriver": "on_packet take_turn _follow_up",
         "Context": "packet",
         "Requester": "next_packet on_response",
         "Responder": "on_expected",
     },
     "noinline": {
-        "Engine": "_run_busiest _serve_all_but_one _step_with_heaps",
+        "Engine": "_run_busiest _serve_all_but_one _step_with_heaps _hold_later_arrival",
         "_Fifo": "_look_far_ahead",
         "Heap": "move_up sink_first",
-        "Port": "transmit _send_control _receive_other _arbitrate _change_lane",
-        "EthernetSwitchPort": "_admit_lossy _consider_trimming _charge_and_mark",
+        "Port": "transmit _send_control _receive_other _arbitrate _change_lane _count_sending_lane",
+        "EthernetSwitchPort": "_admit_lossy _consider_trimming",
         "InfinibandPort": "_stall",
-        "HookChain": "on_transmit on_receive on_blocked next_control_packet",
-        "Arbiter": "choose charge",
+        "Arbiter": "choose",
         "Switch": "_on_miss",
         "Nic": "send_along",
         "Driver": "complete",
@@ -121,9 +121,11 @@ HINTS = {
         "Responder": "_execute",
     },
     "noinline, cold": {
-        "Engine": "line _add_slot _choose_busiest",
+        "Engine": "line _choose_busiest",
         "Heap": "_grow",
         "LinkTiming": "of_size",
+        "HookChain": "on_transmit on_receive on_blocked next_control_packet",
+        "Arbiter": "charge",
         "Port": "lane_of record_drop _note_peer count_lost",
         "EthernetSwitchPort": "_is_too_long _admit_to_headroom _pause _release_paused",
         "InfinibandPort": "_is_too_long",
@@ -153,6 +155,18 @@ PRELUDE = """#include "__native_rdmalab.h"
 # The runtime's `id` is two calls into another unit.
 INLINE_ID = """#if SIZEOF_VOID_P == 8
 #define CPyTagged_Id(object) ((CPyTagged)(object) << 1)
+#endif
+"""
+# Counting references to None would make every event wait for the last to write that one count.
+# Python 3.12 stopped counting them. Before it, a huge count lets the core unit do the same.
+IMMORTAL_NONE = """#if PY_VERSION_HEX < 0x030C0000 && SIZEOF_VOID_P == 8
+__attribute__((constructor)) static void make_none_immortal(void) {
+    Py_SET_REFCNT(Py_None, (Py_ssize_t)1 << 61);
+}
+#undef CPy_INCREF
+#undef CPy_DECREF
+#define CPy_INCREF(p) do { if ((PyObject *)(p) != Py_None) Py_INCREF(p); } while (0)
+#define CPy_DECREF(p) do { if ((PyObject *)(p) != Py_None) Py_DECREF(p); } while (0)
 #endif
 """
 BUILD = Path("build")
@@ -251,7 +265,7 @@ def write_units(library: Extension, modules: dict[Path, str]) -> None:
         for name in re.findall(r"^char (\w+___top_level__)\(void\) \{$", code, re.MULTILINE):
             text += f"char {name}(void) RUNS_ONCE;\n"
         if unit == "core":
-            text += hints(code)
+            text += IMMORTAL_NONE + hints(code)
         text += "".join(f'#include "{source.name}"\n' for source in members)
         (BUILD / f"unit_{unit}.c").write_text(text, encoding="utf-8")
 

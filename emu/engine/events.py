@@ -16,14 +16,13 @@ from mypy_extensions import i64
 
 from emu.engine.heap import Entry, Heap, Slot
 from emu.engine.prefetch import prefetch_medium, prefetch_small
-from protocols.clock import NANOSECOND, NEVER
+from protocols.clock import NEVER
 from protocols.randomness import Random
 
 _HEAP_STEPS_BETWEEN_CHOICES: Final = 2000
 _AGENDAS: Final = 61  # a prime, so that round delays spread over them
 # What more arrivals than this read would leave the cache again before they were served.
 _CROWD: Final = 24
-_BRIEF_DELAY: Final = 20 * NANOSECOND
 
 
 class Event:
@@ -52,7 +51,6 @@ class _Fifo(Entry):
         super().__init__(rank)
         self.engine: Final = engine
         self.carries_arrivals = carries_arrivals
-        self._is_brief = False  # what its events read is still in the cache when they fire
         self.first: Event | None = None
         self._before_last: Event | None = None
         self._last: Event | None = None
@@ -64,8 +62,8 @@ class _Fifo(Entry):
             self._before_last = None
             return True
         self._last.following = event
-        self._last.ahead_id = id(event)
-        if self.engine.prefetches_more:
+        self._last.ahead_id = id(event)  # until there is a later one
+        if self.engine.prefetches:
             if self._before_last is not None and self.first is not self._last:
                 self._before_last.ahead_id = id(event)
             self._before_last = self._last
@@ -73,19 +71,22 @@ class _Fifo(Entry):
         return False
 
     def pop(self) -> Event:
-        event = self.first
-        assert event is not None
-        self.first = event.following
-        if self.first is None:
+        assert self.first is not None
+        if self.first.following is None:
+            event = self.first
+            self.first = None
             self._last = None
             self.time = NEVER
             return event
-        event.following = None
-        self.time = self.first.time
+        following: Event = self.first.following
+        self.first.following = None
+        self.time = following.time
         if self.engine.prefetches_more:
-            self._look_far_ahead(self.first)
-        elif self.engine.prefetches and not self._is_brief:
-            self._look_ahead(self.first)
+            self._look_far_ahead(following)
+        elif self.engine.prefetches:
+            self._look_ahead(following)
+        event = self.first
+        self.first = following
         return event
 
     def settle_in(self, heap: Heap) -> None:
@@ -116,7 +117,6 @@ class DelayLine(_Fifo):
     def __init__(self, engine: "Engine", delay: i64, carries_arrivals: bool) -> None:
         super().__init__(engine, -2 * delay + int(carries_arrivals), carries_arrivals)
         self.delay = delay
-        self._is_brief = delay < _BRIEF_DELAY
         self.is_busiest = False  # and so not in the heap
         self.uses: i64 = 0
 
@@ -233,9 +233,19 @@ class Agenda(_Fifo):
 class _ArrivalSlot:
     """Where an arrival waits. Compiled code reads a list of one final class fastest."""
 
-    def __init__(self, event: Event) -> None:
-        self.event = event
+    def __init__(self) -> None:
+        self.event: Event | None = None
         self.event_id: i64 = 0
+
+    def hold(self, event: Event) -> None:
+        assert self.event is None
+        self.event = event
+
+    def fire(self) -> None:
+        assert self.event is not None
+        event: Event = self.event
+        self.event = None
+        event.fire()
 
 
 class Engine:
@@ -247,7 +257,7 @@ class Engine:
         self.lines: Final = Heap()
         self.timers: Final = Heap()
         self.timers_set: i64 = 0
-        self._first_slot: Final = _ArrivalSlot(Event())
+        self._first_slot: Final = _ArrivalSlot()
         self._slots: Final = [self._first_slot]
         self.arrivals: i64 = 0  # held at this instant
         self._agendas: Final[list[Agenda | None]] = [None] * _AGENDAS
@@ -360,23 +370,24 @@ class Engine:
         self._horizon = min(self._horizon, time)
 
     def hold_arrival(self, event: Event) -> None:
-        if self.arrivals == 0:
-            self._first_slot.event = event
-        elif self.arrivals < len(self._slots):
-            self._slots[self.arrivals].event = event
+        if self.arrivals:
+            self._hold_later_arrival(event)
         else:
-            self._add_slot(event)
-        self.arrivals += 1
+            self.arrivals = 1
+            self._first_slot.hold(event)
 
-    def _add_slot(self, event: Event) -> None:
-        self._slots.append(_ArrivalSlot(event))
+    def _hold_later_arrival(self, event: Event) -> None:
+        if self.arrivals == len(self._slots):
+            self._slots.append(_ArrivalSlot())
+        self._slots[self.arrivals].event = event
+        self.arrivals += 1
 
     def _serve_arrivals(self) -> None:
         """After all else at this instant, in a uniformly random order."""
         count, self.arrivals = self.arrivals, 0
         if count > 1:
             self._serve_all_but_one(count)
-        self._first_slot.event.fire()
+        self._first_slot.fire()
 
     def _serve_all_but_one(self, count: i64) -> None:
         self._shuffle(count)
@@ -384,7 +395,7 @@ class Engine:
         while at:
             if self.prefetches:
                 self._look_ahead(at, count > _CROWD)
-            self._slots[at].event.fire()
+            self._slots[at].fire()
             at -= 1
 
     def _shuffle(self, count: i64) -> None:
@@ -396,7 +407,7 @@ class Engine:
             last.event_id = id(last.event)
 
     def _look_ahead(self, at: i64, is_crowd: bool) -> None:
-        if is_crowd and at > 4:
-            self._slots[at - 2].event.prefetch(self._slots[at - 4].event_id)
-        if self.prefetches_more:
-            self._slots[at - 1].event.prefetch_more()
+        if is_crowd and at > 4 and (event := self._slots[at - 2].event) is not None:
+            event.prefetch(self._slots[at - 4].event_id)
+        if self.prefetches_more and (event := self._slots[at - 1].event) is not None:
+            event.prefetch_more()

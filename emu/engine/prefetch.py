@@ -18,16 +18,23 @@ COMPILED: Final = not isinstance(prefetch, FunctionType)
 
 
 def prefetch_small(address: i64) -> None:
-    """An object of up to a dozen fields."""
+    """An object of up to ten fields. It may start anywhere in a line, and so end in a third."""
     prefetch(address)
     prefetch(address + 64)
+    prefetch(address + 96)
 
 
 def prefetch_medium(address: i64) -> None:
-    prefetch_small(address)
+    prefetch(address)
+    prefetch(address + 64)
     prefetch(address + 128)
 
 
+def prefetch_pool(address: i64) -> None:
+    """The head of the interpreter's 16 KiB pool, which freeing this object will write."""
+    prefetch(address & -16384)
+
+
 def prefetch_large(address: i64) -> None:
-    prefetch_small(address)
-    prefetch_small(address + 128)
+    prefetch_medium(address)
+    prefetch(address + 192)

@@ -64,6 +64,9 @@ class ConfiguredPort(EthernetSwitchPort):
         self.lanes_of_priority = masks
         self.schedule_by(Scheduler(classes))
 
+    def _longest_unchecked_queue(self) -> i64:
+        return 0
+
     def admit(self, frame: Frame, egress: Port) -> bool:
         memory = self._memory
         if memory is None:

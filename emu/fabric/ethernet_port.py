@@ -31,6 +31,7 @@ _NO_PAUSES: Final = PauseReceiver(0)
 class EthernetPort(Port):
     def __init__(self, device: Device, number: int, timing: LinkTiming) -> None:
         super().__init__(device, number, timing, CNP_PRIORITY)
+        self._clear_below = NEVER
         self.pauses = _NO_PAUSES
         self._expiry_timer: Timer | None = None
         # A mask of those that its pause stops. None: the lane of its own number.
@@ -38,7 +39,7 @@ class EthernetPort(Port):
 
     def schedule_by(self, scheduler: Arbiter) -> None:
         """It alone decides, even for the priority of CNPs."""
-        self.arbiter = scheduler
+        self.arbiter, self._clear_below = scheduler, 0
         self._strict_lane = MANAGEMENT_LANE  # which Ethernet never uses
 
     def clear_to_send(self, frame: Frame, bytes_behind: i64) -> bool:
@@ -109,6 +110,7 @@ class EthernetSwitchPort(EthernetPort):
         self.is_edge = False  # its cable leads to a host
         self.largest_frame: i64 = 0  # in bytes, if its cable has an MTU of its own
         self.qos = qos
+        self._clear_below = 0
         self._pauser = PauseSender(self.address, timing.rate_bps)
         self._refresh_timer: Timer | None = None
 
@@ -120,6 +122,10 @@ class EthernetSwitchPort(EthernetPort):
         if self.qos.weights is not None and self.qos.weights != old.weights:
             turns = [(lane, weight * BYTES_PER_WEIGHT) for lane, weight in self.qos.weights]
             self.arbiter = Arbiter(WeightedRoundRobin([]), WeightedRoundRobin(turns, True))
+        self._clear_below = self._longest_unchecked_queue()
+
+    def _longest_unchecked_queue(self) -> i64:
+        return self.qos.kmin if self.arbiter is None else i64(0)
 
     def on_link_up(self) -> None:
         self._pauser.restart()
@@ -130,15 +136,15 @@ class EthernetSwitchPort(EthernetPort):
             return False
         if self.qos.trimmed and self.qos.trimmed >> frame.lane & 1:
             self._consider_trimming(frame, egress)
-        lane, size = self.lane(frame.lane), frame.size
-        if not self.qos.lossless & lane.bit:
-            return self._admit_lossy(lane, frame, egress)
-        if lane.pausing or size > self._pool.free:
-            return self._admit_to_headroom(lane, frame)
-        self._pool.free -= size
-        lane.held_bytes += size
-        if self.qos.should_pause(self._pool, lane.held_bytes):
-            self._pause(lane)
+        self._select_lane(frame.lane)
+        if not self.qos.lossless & self._recent_lane.bit:
+            return self._admit_lossy(self._recent_lane, frame, egress)
+        if self._recent_lane.pausing or frame.size > self._pool.free:
+            return self._admit_to_headroom(self._recent_lane, frame)
+        self._pool.free -= frame.size
+        self._recent_lane.held_bytes += frame.size
+        if self.qos.should_pause(self._pool, self._recent_lane.held_bytes):
+            self._pause(self._recent_lane)
         return True
 
     def _admit_lossy(self, lane: Lane, frame: Frame, egress: Port) -> bool:
@@ -184,10 +190,10 @@ class EthernetSwitchPort(EthernetPort):
         self.request_control()
 
     def release(self, index: i64, size: i64) -> None:
-        lane = self.lane(index)
-        lane.release(size, self.engine.now)
-        if lane.pausing:
-            self._release_paused(lane, size)
+        self._select_lane(index)
+        self._recent_lane.release(size, self.engine.now)
+        if self._recent_lane.pausing:
+            self._release_paused(self._recent_lane, size)
         else:
             self._pool.free += size
 
@@ -203,15 +209,11 @@ class EthernetSwitchPort(EthernetPort):
 
     def clear_to_send(self, frame: Frame, bytes_behind: i64) -> bool:
         """A packet is marked as it leaves, by the queue behind it."""
-        if self.arbiter is not None or bytes_behind > self.qos.kmin:
-            self._charge_and_mark(frame, bytes_behind)
-        return True
-
-    def _charge_and_mark(self, frame: Frame, bytes_behind: i64) -> None:
         if self.arbiter is not None:
             self.arbiter.charge(frame.size)
         if bytes_behind > self.qos.kmin and self.qos.marked >> frame.lane & 1:
             self._consider_marking(self.qos, frame, bytes_behind)
+        return True
 
     def _consider_marking(self, qos: QosProfile, frame: Frame, bytes_behind: i64) -> None:
         if frame.is_markable and qos.should_mark(bytes_behind, self._pool.random):

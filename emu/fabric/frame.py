@@ -5,7 +5,13 @@ from typing import TYPE_CHECKING, Final
 from mypy_extensions import i32, i64
 
 from emu.engine.events import Event
-from emu.engine.prefetch import prefetch, prefetch_large, prefetch_medium, prefetch_small
+from emu.engine.prefetch import (
+    prefetch,
+    prefetch_large,
+    prefetch_medium,
+    prefetch_pool,
+    prefetch_small,
+)
 from emu.fabric.flow_cache import ROUTE_CHANGES, UNCACHED, CachedHop
 from emu.fabric.timing import LinkTiming
 from protocols.wire.codec import encode, encode_start
@@ -20,7 +26,7 @@ _NO_PACKET: Final = Packet(TRANSPORT, 0)
 
 
 # Of the fields of a port's subclass, those that every packet touches are here.
-_PORT_SUBCLASS_OFFSET: Final = 408
+_PORT_SUBCLASS_OFFSET: Final = 432
 
 
 def prefetch_port(address: i64) -> None:
@@ -92,8 +98,16 @@ class Frame(Event):
     def expect(self, hop: CachedHop) -> None:
         """Its next arrival is there."""
         self.hop = hop
-        self.next_id, self._next_lane_id = hop.next_id, hop.next_lane_id
-        self._onward_id = id(hop.onward)
+        self._note_hop()
+
+    def pass_hop(self) -> None:
+        assert self.hop.onward is not None
+        self.hop = self.hop.onward
+        self._note_hop()
+
+    def _note_hop(self) -> None:
+        self.next_id, self._next_lane_id = self.hop.next_id, self.hop.next_lane_id
+        self._onward_id = id(self.hop.onward)
 
     def encode(self, needed: i64) -> bytes:
         """Makes `data`, unless an earlier hop did and no switch has marked the packet since."""
@@ -117,6 +131,7 @@ class Frame(Event):
         if self.is_bound_for_nic:
             prefetch_port(id(self.port))
             prefetch_port(id(self.packet))
+            prefetch_pool(id(self.packet))
             prefetch(self.state_id + 128)
         else:
             prefetch_small(self._next_lane_id)
@@ -143,8 +158,12 @@ class FramePool:
 
     def give(self, frame: Frame) -> None:
         """Its packet and its port are let go now, while they are in the cache too."""
-        frame.packet, frame.port = _NO_PACKET, None
-        frame.following, self._spare = self._spare, frame
+        frame.packet = _NO_PACKET
+        frame.port = None
+        spare = self._spare
+        self._spare = None
+        frame.following = spare
+        self._spare = frame
         frame.ahead_id, self._second_id, self._spare_id = self._second_id, self._spare_id, id(frame)
 
     def take(self, packet: Packet, hop: CachedHop) -> Frame:
@@ -157,8 +176,8 @@ class FramePool:
         prefetch_medium(frame.ahead_id)
         self._spare_id, self._second_id = self._second_id, frame.ahead_id
         following = frame.following
-        self._spare = following if isinstance(following, Frame) else None
         frame.following = None
+        self._spare = following if isinstance(following, Frame) else None
         frame.hops = 0
         frame.load(packet)
         return frame
@@ -169,17 +188,17 @@ class Lane:
 
     def __init__(self, index: i64) -> None:
         self.index = index
-        self.other: Lane | None = None  # of the same port
         self.bit: i64 = 1 << index  # in a mask of lanes
+        # Came in by this port, and still in the switch.
+        self.pausing = False
+        self.held_bytes: i64 = 0
+        self.last_release: i64 = 0
+        self.headroom_bytes: i64 = 0
         # Waiting to leave by this port.
         self.first: Frame | None = None
         self.last: Frame | None = None
         self.queued_bytes: i64 = 0
-        # Came in by this port, and still in the switch.
-        self.held_bytes: i64 = 0
-        self.headroom_bytes: i64 = 0
-        self.last_release: i64 = 0
-        self.pausing = False
+        self.other: Lane | None = None  # of the same port
         # Put on the cable. Of those, some never arrived, and some a fault injected.
         self.sent_bytes: i64 = 0
         self.sent_packets: i64 = 0
@@ -205,8 +224,9 @@ class Lane:
 
     def remove_first(self, first: Frame) -> None:
         following = first.following
+        first.following = None
         if isinstance(following, Frame):
-            self.first, first.following = following, None
+            self.first = following
         else:
             self.first = self.last = None
         self.queued_bytes -= first.size

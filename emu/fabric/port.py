@@ -17,7 +17,6 @@ from emu.fabric.frame import LANES, Frame, Lane, prefetch_ingress, prefetch_port
 from emu.fabric.hooks import Hook, HookChain
 from emu.fabric.qos import DEFAULT_PROFILE
 from emu.fabric.timing import LinkTiming
-from protocols.clock import transmission_time
 from protocols.wire.damaged import DamagedPacket
 from protocols.wire.packet import LINK_CONTROL, TRANSPORT, Packet
 
@@ -43,6 +42,7 @@ class Port(Event):
         self.qos = DEFAULT_PROFILE
         self._recent_lane = _NO_LANE
         self.arbiter: Arbiter | None = None  # without one, lanes take turns
+        self._clear_below: i64 = 0  # `clear_to_send` has nothing to do for a shorter queue
         # A bit for each lane.
         self._backlogged: i64 = 0
         self._offered: i64 = 0
@@ -67,6 +67,7 @@ class Port(Event):
         self.next_id: i64 = id(
             None
         )  # the first frame that waits, or a NIC's driver whose turn it is
+        self._second_id: i64 = id(None)  # the frame behind that one
         self.buffer_id: i64 = id(None)  # the credits or the pool that its arrivals draw on
 
         self._first_lane: Lane | None = None  # each is made when it is first used
@@ -107,8 +108,7 @@ class Port(Event):
     def busy_time(self) -> i64:
         """On the cable, of the packets that have started. Link control is left out."""
         size = self.sent_bytes + self.sent_packets * self.timing.overhead_bytes
-        since = transmission_time(size - self._retimed_bytes, self.timing.rate_bps)
-        return self._retimed_busy_time + since
+        return self._retimed_busy_time + self.timing.time_of(size - self._retimed_bytes)
 
     def hooks(self) -> list[Hook]:
         return [] if self.chain is None else self.chain.hooks
@@ -160,9 +160,9 @@ class Port(Event):
             return
         self.ledger.on_cables -= 1
         if frame.knows_egress(id(self.device)):
-            egress = frame.hop.egress
-            assert egress is not None and frame.hop.onward is not None
-            frame.expect(frame.hop.onward)
+            assert frame.hop.egress is not None
+            egress: Port = frame.hop.egress
+            frame.pass_hop()
             self.forward(frame, egress)
         else:
             self.device.on_frame(self, frame)
@@ -227,9 +227,13 @@ class Port(Event):
     # Sending.
 
     def lane(self, index: i64) -> Lane:
+        self._select_lane(index)
+        return self._recent_lane
+
+    def _select_lane(self, index: i64) -> None:
+        """It is then `_recent_lane`, which compiled code reads faster than a variable."""
         if self._recent_lane.index != index:
             self._change_lane(index)
-        return self._recent_lane
 
     def _change_lane(self, index: i64) -> None:
         lane = self._first_lane
@@ -251,19 +255,20 @@ class Port(Event):
             self._busy = True
             if index != self._strict_lane:
                 self._last_served = index
-            if self.clear_to_send(frame, 0):
+            if self._clear_below or self.clear_to_send(frame, 0):
                 self._send(frame)
                 return
             self._busy = False
-        lane = self.lane(index)
-        lane.push(frame)
+        self._select_lane(index)
+        self._recent_lane.push(frame)
         if not self._offered:
-            self.next_id = id(lane.first)
-        self._backlogged |= lane.bit
+            self.next_id = id(self._recent_lane.first)
+        self._backlogged |= self._recent_lane.bit
         if not was_busy:
             self.transmit()
-        if lane.queued_bytes > self.peak_queue_bytes:
-            self.peak_queue_bytes = lane.queued_bytes
+            self._select_lane(index)
+        if self._recent_lane.queued_bytes > self.peak_queue_bytes:
+            self.peak_queue_bytes = self._recent_lane.queued_bytes
 
     def offer(self, index: i64) -> None:
         """The device has packets for this lane, which it makes as the port pulls them."""
@@ -341,6 +346,7 @@ class Port(Event):
         prefetch_small(self._leaving_lane_id)
         prefetch_small(id(self._recent_lane))
         prefetch_medium(self.next_id)
+        prefetch(self._second_id)
         prefetch(id(self.peer))
         prefetch_small(self.buffer_id)
         if self._offered:
@@ -362,7 +368,9 @@ class Port(Event):
 
     def fire(self) -> None:
         if self._leaving_ingress is not None:
-            self._leaving_ingress.release(self._leaving_lane, self._leaving_size)
+            ingress: Port = self._leaving_ingress
+            self._leaving_ingress = None
+            ingress.release(self._leaving_lane, self._leaving_size)
         self._busy = False
         if self._backlogged | self._offered or self.control_due:
             self.transmit()
@@ -408,30 +416,34 @@ class Port(Event):
         if lane.first is None:
             self.device.pull(index)
         frame = lane.first
-        if frame is None or not self.clear_to_send(frame, lane.queued_bytes - frame.size):
+        return frame is not None and self._send_first(lane, frame)
+
+    def _send_first(self, lane: Lane, frame: Frame) -> bool:
+        behind = lane.queued_bytes - frame.size
+        if behind >= self._clear_below and not self.clear_to_send(frame, behind):
             return False
         lane.remove_first(frame)
         if lane.first is None:
             self._backlogged &= ~lane.bit
+            self._second_id = id(None)
         else:
-            prefetch_small(id(lane.first) + 64)
-            prefetch_medium(lane.first.ahead_id)
+            self._second_id = lane.first.ahead_id
         if not self._offered:
             self.next_id = id(lane.first)
         self._send(frame)
         return True
 
     def _send(self, frame: Frame) -> None:
-        self._leaving_ingress = frame.port
+        ingress = frame.port
+        frame.port = None
+        self._leaving_ingress = ingress
         self._leaving_lane = frame.lane
         self._leaving_size = frame.size
         if not self._peer_state_id and frame.kind == TRANSPORT:
             self._note_peer(frame.lane)
         self._leaving_lane_id = frame.state_id
         frame.state_id, frame.is_bound_for_nic = self._peer_state_id, self._faces_nic
-        timing = self.timing.by_size[frame.size]
-        if timing is None:
-            timing = self.timing.of_size(frame.size)
+        timing = self.timing.by_size[frame.size] or self.timing.of_size(frame.size)
         timing.departure.add(self)
         if frame.kind != LINK_CONTROL:
             if frame.lane != self._sending_lane:

@@ -170,7 +170,7 @@ class Switch(Device):
                 hop.next_lane_id = id(egress.lane(frame.lane))
             if hop.onward is None:
                 hop.onward = CachedHop()
-            frame.expect(hop.onward)
+            frame.pass_hop()
         return egress
 
     def egress_ports(self, dst: i64, entropy: int | None) -> list[Port]:

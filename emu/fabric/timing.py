@@ -5,7 +5,7 @@ from typing import Final
 from mypy_extensions import i64
 
 from emu.engine.events import DelayLine, Engine
-from protocols.clock import transmission_time
+from protocols.clock import SECOND, transmission_time
 
 # A cut-through switch waits for a minimum Ethernet frame, which holds every header it reads.
 CUT_THROUGH_BYTES: Final = 60
@@ -39,6 +39,7 @@ class LinkTiming:
         self.overhead_bytes = overhead_bytes
         self._receiver_latency = receiver_latency
         self._cut_through = cut_through
+        self._byte_time: i64 = 0 if 8 * SECOND % rate_bps else 8 * SECOND // rate_bps  # if whole
         self._gap: i64 = 0  # extra idle time after each packet
         # What `of_size` has given so far.
         self.by_size: Final[list[PacketTiming | None]] = [None] * (_LARGEST_PACKET_BYTES + 1)
@@ -66,7 +67,12 @@ class LinkTiming:
         return timing
 
     def serialisation(self, size: i64) -> i64:
-        return transmission_time(size + self.overhead_bytes, self.rate_bps)
+        return self.time_of(size + self.overhead_bytes)
+
+    def time_of(self, cable_bytes: i64) -> i64:
+        if self._byte_time:  # which spares a product too large for 64 bits
+            return cable_bytes * self._byte_time
+        return transmission_time(cable_bytes, self.rate_bps)
 
     def reception(self, size: i64) -> i64:
         """From a packet's first bit reaching the receiver until the receiver acts on it."""

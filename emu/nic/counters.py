@@ -5,12 +5,14 @@ Only what a port sends is counted as it happens. What it received is read from i
 
 from typing import Final
 
+from mypy_extensions import i64
+
 from emu.fabric.ethernet_port import EthernetPort
 from emu.fabric.infiniband_port import InfinibandPort
 from emu.fabric.port import Port
 from emu.nic.nic import Nic
 from protocols.clock import MICROSECOND, NANOSECOND
-from protocols.wire.packet import VCRC_BYTES
+from protocols.wire.packet import PRIORITIES, VCRC_BYTES
 
 Counters = dict[str, int]
 
@@ -18,6 +20,8 @@ XMIT_WAIT_TICK: Final = NANOSECOND
 GAUGES_PER_PORT: Final = 3
 _FCS_BYTES: Final = 4
 _WORD_BYTES: Final = 4
+_RX_PAUSES: Final = [(f"rx_prio{n}_pause", f"rx_prio{n}_pause_duration") for n in range(PRIORITIES)]
+_TX_PAUSES: Final = [(f"tx_prio{n}_pause", f"tx_prio{n}_pause_duration") for n in range(PRIORITIES)]
 
 # By the cause of a drop. Any other is a discard at the port that should have sent the packet.
 _EITHER_WIRE: Final = {
@@ -79,16 +83,16 @@ class CounterReader:
             self._counters = {index: values for index, values in merged.items() if values}
         return self._counters
 
-    def _version(self, port: Port) -> int:
+    def _version(self, port: Port) -> i64:
         """It grows whenever a counter of this end may have moved, or its peer's of this end."""
-        version: int = port.stalled_time() + port.ecn_marks
+        version: i64 = port.stalled_time() + port.ecn_marks
         if self._with_traffic:
             version += port.sent_packets
         if port.drops is not None:
             version += sum(port.drops.values())
-        if isinstance(port, EthernetPort):
-            for priority, tally in port.pauses.tallies.items():
-                version += tally.frames + port.pauses.time_paused(priority, port.engine.now)
+        if isinstance(port, EthernetPort) and port.pauses.tallies:
+            for tally in port.pauses.tallies.values():
+                version += tally.frames + tally.time_paused(port.engine.now)
         if isinstance(port.device, Nic):
             version += port.device.counters.total()
         return version + port.lost_packets
@@ -107,9 +111,9 @@ def event_counters(port: Port) -> Counters:
     """Waits, pauses, marks, drops and retries."""
     counters: Counters = {}
     if isinstance(port, EthernetPort):
-        _add_pauses(counters, "rx", port)
+        _add_pauses(counters, _RX_PAUSES, port)
         if isinstance(port.peer, EthernetPort):
-            _add_pauses(counters, "tx", port.peer)
+            _add_pauses(counters, _TX_PAUSES, port.peer)
         _add(counters, "ecn_marked", port.ecn_marks)
     elif isinstance(port, InfinibandPort):
         _add(counters, "PortXmitWait", port.transmit_wait() // XMIT_WAIT_TICK)
@@ -117,7 +121,7 @@ def event_counters(port: Port) -> Counters:
         for (lane, cause), packets in port.drops.items():
             if name := _counter_of_drop(cause, isinstance(port, EthernetPort)):
                 _add(counters, name.format(lane), packets)
-    if isinstance(port.device, Nic):
+    if isinstance(port.device, Nic) and port.device.counters.total():
         for name, value in port.device.counters.by_name():
             if value:
                 _add(counters, name, value)
@@ -147,13 +151,11 @@ def _add_traffic(counters: Counters, sender: Port, as_received: bool) -> None:
             _add(counters, "PortRcvPkts" if as_received else "PortXmitPkts", packets)
 
 
-def _add_pauses(counters: Counters, way: str, paused: EthernetPort) -> None:
-    pauses = paused.pauses
-    for priority, tally in pauses.tallies.items():
-        name = f"{way}_prio{priority}_pause"
-        _add(counters, name, tally.frames)
-        duration = pauses.time_paused(priority, paused.engine.now)
-        _add(counters, name + "_duration", duration // MICROSECOND)
+def _add_pauses(counters: Counters, names: list[tuple[str, str]], paused: EthernetPort) -> None:
+    for priority, tally in paused.pauses.tallies.items():
+        frames, duration = names[priority]
+        _add(counters, frames, tally.frames)
+        _add(counters, duration, tally.time_paused(paused.engine.now) // MICROSECOND)
 
 
 def _counter_of_drop(cause: str, ethernet: bool) -> str:

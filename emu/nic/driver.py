@@ -166,7 +166,9 @@ class Driver:
         if sendable_at <= now:
             self.awaiting_turn, sendable_at = True, NEVER
             self.nic.queue_for_turn(self)
-        self._arm(min(self.deadline(), sendable_at))
+        wake_at = min(self.deadline(), sendable_at)
+        if wake_at < self._armed_for:
+            self._arm(wake_at)
 
     def _arm(self, time: i64) -> None:
         if time < self._armed_for:

@@ -54,7 +54,9 @@ class _RoundRobin:
     def pop(self) -> Driver | None:
         driver = self._first
         if driver is not None:
-            self._first, driver.next_in_turn = driver.next_in_turn, None
+            following = driver.next_in_turn
+            driver.next_in_turn = None
+            self._first = following
             if self._first is None:
                 self._last = None
         return driver
@@ -79,6 +81,7 @@ class Nic(Device):
         self.dscp_map: bytes | None = None  # None: each DSCP has its default priority
         self.is_cut_off = False  # its link went down, and its connections wait
         self.host: Final = HostInterface(engine, host_costs)
+        self._is_paced = self.host.is_paced
         self._management: QueuePairDriver | None = None
         self._port: Port | None = None
         # The last used of `_turns`, and of the even and odd `_queue_pairs`: a list is two misses.
@@ -101,10 +104,9 @@ class Nic(Device):
         self._dma_timer: Timer | None = None
 
     def port(self) -> Port:
-        port = self._port
-        if port is None:
-            port = self._port = self.ports[0]
-        return port
+        if self._port is None:
+            self._port = self.ports[0]
+        return self._port
 
     def create_queue_pair(
         self, service: i64, memory: ProtectionDomain, on_completion: CompletionHandler
@@ -266,7 +268,6 @@ class Nic(Device):
 
     def prefetch_turn(self) -> None:
         prefetch(id(self._recent_turns))
-        prefetch_small(id(self.host))
         if self._next_in_turn is not None:
             self._next_in_turn.prefetch()
 
@@ -283,7 +284,7 @@ class Nic(Device):
 
     def pull(self, lane: i64) -> None:
         """Data packets are made on demand, so ACKs and CNPs never wait behind a long queue."""
-        if self.host.dma_free_at > self.engine.now:
+        if self._is_paced and self.host.dma_free_at > self.engine.now:
             self._wait_for_dma(lane)
             return
         turns = self._turns_of(lane)
@@ -300,7 +301,7 @@ class Nic(Device):
             driver.last_turn = self.engine.now
             if driver.sent_bytes >= driver.refill_at and driver.refill is not None:
                 driver.refill()
-            if self.host.is_paced:
+            if self._is_paced:
                 self.host.pace(self._turn_bytes, self.engine.now)
 
     def _wait_for_dma(self, lane: i64) -> None:

@@ -124,27 +124,26 @@ class QueuePairDriver(Driver):
         if marked and self._notifier is not None:
             self.nic.counters.np_ecn_marked_roce_packets += 1
             self._notifier.on_mark(now)
-        receiver = self.queue_pair.receiver
-        if receiver.discard_cause is not None:
-            self.discard_cause, receiver.discard_cause = receiver.discard_cause, None
+        if self.queue_pair.receiver.discard_cause is not None:
+            self.discard_cause = self.queue_pair.receiver.discard_cause
+            self.queue_pair.receiver.discard_cause = None
         self._follow_up(now)
         return delivered
 
     def take_turn(self, now: i64) -> None:
         if self.nic.engine.prefetches and not self.nic.engine.prefetches_more:
             self.prefetch()
-        queue_pair = self.queue_pair
         packet = None
         if self.congestion is not None and self.congestion.revises_gap:
             self._paced_until = self.congestion.revise_gap(now)
             if self._paced_until > now:
                 self.schedule(now)
                 return
-        if queue_pair.receiver.may_send and queue_pair.receiver.ready_at() <= now:
-            packet = queue_pair.receiver.next_packet()
+        if self.queue_pair.receiver.may_send and self.queue_pair.receiver.ready_at() <= now:
+            packet = self.queue_pair.receiver.next_packet()
             self.nic.ledger.count_answer(packet.syndrome)
-        elif queue_pair.sender.ready_at() <= now:
-            packet = queue_pair.sender.next_packet(now)
+        elif self.queue_pair.sender.ready_at() <= now:
+            packet = self.queue_pair.sender.next_packet(now)
         if packet is not None:
             if self._feedback is not None:
                 for feedback in self._feedback:
@@ -214,18 +213,17 @@ class QueuePairDriver(Driver):
 
     def _follow_up(self, now: i64) -> None:
         """Send what is owed, and report what has completed."""
-        nic, queue_pair = self.nic, self.queue_pair
         if self._notifier is not None and self._notifier.deadline <= now:
-            nic.ledger.cnps += 1
-            nic.counters.np_cnp_sent += 1
+            self.nic.ledger.cnps += 1
+            self.nic.counters.np_cnp_sent += 1
             self._send(self._notifier.notify(now))
-        acknowledgement = queue_pair.receiver.acknowledgement
-        if acknowledgement is not None:
-            queue_pair.receiver.acknowledgement = None
-            nic.ledger.count_answer(acknowledgement.syndrome)
+        if self.queue_pair.receiver.acknowledgement is not None:
+            acknowledgement: RdmaPacket = self.queue_pair.receiver.acknowledgement
+            self.queue_pair.receiver.acknowledgement = None
+            self.nic.ledger.count_answer(acknowledgement.syndrome)
             self._send(acknowledgement)
-        if queue_pair.completed:
-            for request in queue_pair.completed:
+        if self.queue_pair.completed:
+            for request in self.queue_pair.completed:
                 self.complete(request)
-            queue_pair.completed.clear()
+            self.queue_pair.completed.clear()
         self.schedule(now)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from controller.messages import Controller
 from emu.engine.arenas import use_huge_arenas
-from emu.engine.memory import rare_collections, use_huge_pages
+from emu.engine.memory import rare_collections
 from emu.network import Network
 from emu.results.capture.plan import start_recording
 from emu.results.request import RunRequest
@@ -34,8 +34,6 @@ def run_embedded(
     owns_process: bool = False,
     attach: Attach = nullcontext,
 ) -> Result:
-    if owns_process and len(scenario.topology.links) >= _LINKS_FOR_HUGE_PAGES:
-        use_huge_arenas()
     with (
         rare_collections(len(scenario.topology.hosts), restore=not owns_process),
         finished_run(scenario, request, should_stop, on_progress, attach) as (_, _, result),
@@ -52,8 +50,10 @@ def finished_run(
     attach: Attach = nullcontext,
 ) -> Iterator[tuple[Network, Controller, Result]]:
     """The fabric stays as the run left it, for tools to look at."""
+    if len(scenario.topology.links) >= _LINKS_FOR_HUGE_PAGES:
+        use_huge_arenas()
     simulation = Simulation(scenario, should_stop)
-    progress, reports = Progress(simulation, on_progress), 0
+    progress = Progress(simulation, on_progress)
     network, channel = simulation.network, simulation.channel
     controller: Controller
     with ExitStack() as resources:
@@ -71,8 +71,5 @@ def finished_run(
         network.power_on()
         while simulation.advance():
             channel.answer_with(controller)
-            if progress.tick():
-                reports += 1
-                if reports.bit_count() == 1:  # at the 1st, 2nd, 4th, 8th... report
-                    use_huge_pages()
+            progress.tick()
         yield network, controller, summarise(simulation, request, recorder.snap_length)

@@ -18,13 +18,10 @@ class Progress:
         self._due = monotonic() + _SECONDS_BETWEEN_REPORTS
         self._flows_counted = self._bytes = self._packets = 0
 
-    def tick(self) -> bool:
-        """True if a report was due."""
-        if monotonic() < self._due:
-            return False
-        self._report(self._describe())
-        self._due = monotonic() + _SECONDS_BETWEEN_REPORTS
-        return True
+    def tick(self) -> None:
+        if monotonic() >= self._due:
+            self._report(self._describe())
+            self._due = monotonic() + _SECONDS_BETWEEN_REPORTS
 
     def _describe(self) -> str:
         simulation, traffic = self._simulation, self._simulation.traffic

@@ -37,6 +37,14 @@ class PauseTally:
     def __init__(self) -> None:
         self.frames: i64 = 0  # XOFF and XON alike
         self.time: i64 = 0  # up to the expiry of the last pause
+        self.expiry: i64 = 0
+
+    def time_paused(self, now: i64) -> i64:
+        return self.time - max(self.expiry - now, 0)
+
+    def pause_until(self, expiry: i64, now: i64) -> None:
+        self.time = self.time_paused(now) + expiry - now
+        self.expiry = expiry
 
 
 class PauseReceiver:
@@ -44,7 +52,6 @@ class PauseReceiver:
 
     def __init__(self, rate_bps: int) -> None:
         self._rate_bps = rate_bps
-        self._expiry = [0] * PRIORITIES
         self.paused: i64 = 0  # a bit for each priority
         self.tallies: dict[int, PauseTally] = {}
         self.deadline: i64 = NEVER
@@ -55,32 +62,25 @@ class PauseReceiver:
                 self._pause(priority, pause_time(frame.quanta[priority], self._rate_bps), now)
         self.expire(now)
 
-    def time_paused(self, priority: int, now: i64) -> i64:
-        expiry: i64 = self._expiry[priority]
-        return self.tallies[priority].time - max(expiry - now, 0)
-
     def _pause(self, priority: int, length: i64, now: i64) -> None:
         if priority not in self.tallies:
             self.tallies[priority] = PauseTally()
         tally = self.tallies[priority]
         tally.frames += 1
-        tally.time = self.time_paused(priority, now) + length
-        self._expiry[priority] = now + length
+        tally.pause_until(now + length, now)
 
     def forget(self, now: i64) -> None:
-        for priority, tally in self.tallies.items():
-            tally.time = self.time_paused(priority, now)
-            self._expiry[priority] = now
+        for tally in self.tallies.values():
+            tally.pause_until(now, now)
         self.expire(now)
 
     def expire(self, now: i64) -> None:
         self.paused = 0
         self.deadline = NEVER
-        for priority in range(PRIORITIES):
-            expiry: i64 = self._expiry[priority]
-            if expiry > now:
+        for priority, tally in self.tallies.items():
+            if tally.expiry > now:
                 self.paused |= 1 << priority
-                self.deadline = min(self.deadline, expiry)
+                self.deadline = min(self.deadline, tally.expiry)
 
 
 class PauseSender:

@@ -162,7 +162,6 @@ class RdmaPacket(Packet):
         self, path: Path, lane: i64, opcode: i64, dest_qp: i64, psn: i64, payload_length: i64
     ) -> None:
         self.kind = MANAGEMENT if lane == MANAGEMENT_LANE else TRANSPORT
-        self.size = packet_bytes(path, opcode, payload_length)
         self.dst = path.dst
         self.lane = lane
         self.ecn = NOT_ECT
@@ -191,6 +190,8 @@ class RdmaPacket(Packet):
         self.payload: bytes | None = None
         self.payload_position: i64 = 0
         self.telemetry: Trailer | None = None
+        # Last, since compiled code writes each field that follows a call twice.
+        self.size = packet_bytes(path, opcode, payload_length)
 
     def add_telemetry(self, trailer: Trailer) -> None:
         self.telemetry = trailer
