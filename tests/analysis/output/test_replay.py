@@ -53,6 +53,13 @@ def test_linuxs_lossy_runs(tmp_path, name, sides):
     assert result.verdict == ("failed" if name == "retry_exceeded" else "complete")
 
 
+def test_the_file_has_the_captures_own_figures_to_compare_with():
+    """Frames 22 to 80 are 7.392 ms apart. Linux repeats two requests, and 13 responses."""
+    paths = sorted(reference("linux-rdma").glob("read_drop_response.*"))
+    text = write_replay(investigate(paths, Options())).text
+    assert "# In the capture, this traffic took 7.39 ms, with 15 packets resent.\n" in text
+
+
 @pytest.fixture(
     scope="module", params=["roce-lossy", pytest.param("infiniband", marks=pytest.mark.slow)]
 )

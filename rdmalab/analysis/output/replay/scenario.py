@@ -20,7 +20,7 @@ from rdmalab.analysis.output.replay.stream import REPLAYED_AS, SWITCH, Stream, T
 from rdmalab.analysis.pipeline import Investigation
 from rdmalab.analysis.result import CaptureError
 from rdmalab.analysis.wording import printable
-from rdmalab.wording import counted, listed
+from rdmalab.wording import counted, duration, listed
 
 SIGNATURE = "# Written by rdmalab analyze --scenario"
 _FIRST_QP = 17
@@ -89,11 +89,23 @@ def write_replay(found: Investigation) -> Replay:
     comments += [
         f"# {host} stands for {printable(names[address])}." for address, host in hosts.items()
     ]
+    comments.append(f"# {_as_captured(streams)}")
     comments += [f"# Note: {each}." for each in omissions]
     tables = [f"[{name}]\n{_keys(table)}" for name, table in document.items()]
     tables += [f"[[workload]]\n{_keys(each)}" for each in workloads]
     tables += [f"[[fault]]\n{_keys(each)}" for each in faults]
     return Replay("\n".join([*comments, "", *tables]), omissions)
+
+
+def _as_captured(streams: list[Stream]) -> str:
+    """What to hold a run against, since a real host's delays and habits are not replayed."""
+    connections = {each.study: each.connection for each in streams}
+    order_ns = streams[0].evidence.sent.order_ns
+    starts = {study: int(order_ns[study.span].min()) for study in connections}
+    end_ns = max(starts[study] + each.duration_ns for study, each in connections.items())
+    took = duration(end_ns - min(starts.values()))
+    resent = counted(sum(each.retransmitted for each in connections.values()), "packet")
+    return f"In the capture, this traffic took {took}, with {resent} resent."
 
 
 def _name_hosts(evidence: Evidence, addresses: list[int]) -> dict[int, str]:
