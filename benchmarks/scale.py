@@ -129,7 +129,7 @@ if __name__ == "__main__":
     require_compiled()
     with tempfile.TemporaryDirectory() as name:
         usual = (memory, capturing, starting, live, collectives)
-        parts = (*usual, largest, examples, grown)  # these take minutes and gigabytes
+        parts = (*usual, largest, examples, grown)  # the last three take minutes and gigabytes
         if not set(sys.argv[1:]) <= {part.__name__ for part in parts}:
             sys.exit(__doc__)
         for part in parts:

@@ -80,7 +80,7 @@ def main(arguments=None):
     seeds = range(options.first, options.first + options.count)
     with ProcessPoolExecutor(options.jobs) as pool:
         kinds = survey(seeds, pool, options.jobs)
-        refused = kinds.pop(REFUSED, {})
+        refused = kinds.pop(REFUSED, [])
         if not options.no_shrink:
             for text in pool.map(smallest, kinds, map(min, kinds.values())):
                 print(f"\n{text}", flush=True)

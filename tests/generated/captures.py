@@ -135,7 +135,7 @@ def _may_be_refused(run):
     if not run.result.programs or not run.result.packets.queued:
         return 0
     found = 0
-    for flow in run._investigation.evidence.reliable_flows:
+    for flow in run.investigation.evidence.reliable_flows:
         requests, responses = flow.exchange.requests, flow.exchange.read_responses
         answered = max([*flow.acks.psn, *responses.psn], default=-1)
         waits = AWAITS_RESPONSE[requests.opcode] & (requests.last_psn > answered)
@@ -146,7 +146,7 @@ def _may_be_refused(run):
 
 def _may_be_delayed(run):
     """Packets that ended on a cable whose fault delays them, while the model still held some."""
-    graph, evidence = run.scenario.topology, run._investigation.evidence
+    graph, evidence = run.scenario.topology, run.investigation.evidence
     senders = [find_sender(graph, each.link, "") for each in run.faults("delay")]
     labels = {str(end) for port in senders for end in (port, graph.peer_of(port))}
     on_cables = [hop for place, hop in evidence.hops.items() if place.source in labels]

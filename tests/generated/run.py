@@ -30,17 +30,17 @@ class Run:
     folder: Path  # with scenario.toml, and a capture of every node or of none
 
     @cached_property
-    def _investigation(self):
+    def investigation(self):
         """The captures are read once, for both `analyze` and `check`."""
         return investigate(self.folder, Options(for_check=True))
 
     @property
     def analysis(self):
-        return self._investigation.analysis
+        return self.investigation.analysis
 
     @cached_property
     def conformance(self):
-        return apply_rules(self._investigation.evidence)
+        return apply_rules(self.investigation.evidence)
 
     def faults(self, *kinds):
         return [each for each in self.scenario.tables.fault if not kinds or kind_of(each) in kinds]

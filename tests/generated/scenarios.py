@@ -175,13 +175,13 @@ def _counts(**ranges):
     return lambda draw: {key: draw.randint(*limits) for key, limits in ranges.items()}
 
 
-# A row is a weight, the fabrics that it suits, and what makes its keys.
 def _rail(draw):
     if draw.random() < 0.3:
         return _counts(hosts=(2, 6), rails=(1, 2), radix=(4, 5), oversubscription=(1, 2))(draw)
     return _counts(hosts=(2, 4), rails=(1, 2), spines=(1, 2), hosts_per_leaf=(2, 2))(draw)
 
 
+# A row is a weight, the fabrics that it suits, and what makes its keys.
 TOPOLOGIES = {
     "star": (5, EVERY, _counts(hosts=(2, 6))),
     "leaf-spine": (6, EVERY, _counts(leaves=(2, 3), spines=(1, 3), hosts_per_leaf=(1, 2))),
@@ -352,7 +352,7 @@ def _commands(draw):
     return [{"host": server, "run": run}, {"host": client, "run": f"{run} {server}"}]
 
 
-# What users bring from elsewhere. They join the others, since a command costs a process.
+# Each is added beside the other workloads, and seldom, since a command costs a process.
 RECORDED_WORKLOADS = {"trace": (2, EVERY, _trace), "command": (1, RC, _commands)}
 
 
@@ -414,7 +414,8 @@ def _own_algorithm(draw):
     return {"congestion": {"path": PLUGINS, "algorithm": "Halving"}}
 
 
-# Each row that suits the fabric is taken or not. A later row's keys replace an earlier one's.
+# Each row that suits the fabric is taken or not, so one that stands twice is likelier.
+# A later row's keys replace an earlier one's.
 MECHANISMS = [
     (
         EVERY,

@@ -112,7 +112,7 @@ mutant("duplicate-read-counted", "responder/duplicate-read-reads-again", "got MS
 mutant("duplicate-read-rewinds", "responder/duplicate-read", "got NAK (sequence",
        READ_AGAIN, READ_AGAIN.replace("self", "self.receive_psn = psn + self"))
 mutant("duplicate-read-ignored", "responder/duplicate-read", "nothing for",
-       "                self.answer_read(psn, body)", "                pass")
+       READ_AGAIN, "                pass")
 mutant("duplicate-read-unchecked", "responder/duplicate-read-with-bad-key", "READ_RESPONSE",
        '            if self.nic.allows("read", *struct.unpack(">QII", body)):', "            if 1:")
 mutant("duplicate-atomic-executed", "responder/duplicate-fetch-add-atomic", "original",
@@ -122,7 +122,6 @@ mutant("duplicate-atomic-executed", "responder/duplicate-fetch-add-atomic", "ori
        "        elif False:\n")
 mutant("one-atomic-result-kept", "responder/atomic-results-are-kept", "ATOMIC_ACK",
        "len(self.results) > self.max_reads", "len(self.results) > 1")
-
 mutant("lowest-atomic-forgotten", "responder/psn-wrap-duplicate-atomic", "nothing for",
        "next(iter(self.results))", "min(self.results)",
        "psn, self.aeth() + self.results[psn])\n        return",
@@ -297,7 +296,6 @@ mutant("reserved-code-obeyed", "requester/reserved-nak-code", "reserved code",
        " or syndrome > OPERATION", "", "syndrome - RNR", "1")
 mutant("long-response-stored", "requester/read-response-too-long", "no completion",
        "len(data) != min", "len(data) < min")
-
 mutant("short-response-completes", "requester/read-response-too-short", "no completion",
        "len(data) != min", "len(data) > min")
 mutant("response-kind-unchecked", "requester/wrong-response-to-atomic", "an error",

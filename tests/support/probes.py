@@ -59,7 +59,7 @@ LONG_JAM = JAM | work(incast(3, "300KB"))
 # Its last packet is lost, which only a timer can find.
 TAIL_LOSS = work(flow(100)) | {"fault": [drop("h0", "s0", nth=[1, 2])], "tcp.handshake": False}
 GAP = work(flow("40KB")) | {"fault": [drop("h0", "s0", nth=[3])]}
-# Unlike the others, h1's and h2's links are short and slow.
+# Unlike the others, h0's and h1's links are short and slow.
 MIXED = {"topology.override": [cable("h[01]", "s0", rate="25Gbps", delay="100ns")]}
 
 probe("plain", {}, {"format": 2, "seed": 2})

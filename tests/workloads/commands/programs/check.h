@@ -1,4 +1,4 @@
-/* Each program here runs the case that its argument names, or else all that should pass. */
+/* A program made of cases runs the one that its argument names, or else all that should pass. */
 #include <errno.h>
 #include <stdint.h>
 #include <stdio.h>

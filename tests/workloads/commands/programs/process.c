@@ -1,15 +1,13 @@
 /* Clocks, threads, signals and children, and the ways in which a program goes wrong. */
-#include <fcntl.h>
 #include <pthread.h>
 #include <semaphore.h>
 #include <signal.h>
 #include <sys/epoll.h>
-#include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/select.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/time.h>
-#include <sys/resource.h>
 #include <sys/sysinfo.h>
 #include <sys/timerfd.h>
 #include <sys/times.h>

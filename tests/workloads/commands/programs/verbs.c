@@ -313,6 +313,9 @@ static void reads_at_once(int depth, int count)
     CHECK(count <= depth || event().event_type == IBV_EVENT_QP_REQ_ERR);
 }
 
+static void two_reads(void) { reads_at_once(2, 2); }
+static void too_many_reads(void) { reads_at_once(2, 4), reads_at_once(0, 1); }
+
 /* They arrive while it sleeps, and so are stored together. */
 static void overlapping_writes(void)
 {
@@ -387,9 +390,6 @@ static void shared_memory(void)
         exit(0);
     CHECK(wait(NULL) > 0 && words[0] == 6);
 }
-
-static void two_reads(void) { reads_at_once(2, 2); }
-static void too_many_reads(void) { reads_at_once(2, 4), reads_at_once(0, 1); }
 
 static void reset_and_reuse(void)
 {
