@@ -81,6 +81,7 @@ UNCOMPILED = [
     "protocols/wire/**/administration.py",
     "protocols/wire/**/arp.py",
     "protocols/**/cm.py",
+    "protocols/wire/**/datagram.py",
     "protocols/wire/**/lldp.py",
     "protocols/wire/**/mad.py",
 ]

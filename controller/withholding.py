@@ -6,8 +6,9 @@ from msgspec import Struct
 
 from controller import messages
 from protocols.wire.ethernet.lldp import Advertisement
+from protocols.wire.infiniband.datagram import Datagram
 from protocols.wire.infiniband.link import decode_infiniband
-from protocols.wire.infiniband.mad import Attribute, Smp
+from protocols.wire.infiniband.mad import Attribute
 from protocols.wire.infiniband.traps import read_trap
 
 MessageKind = Literal[
@@ -76,5 +77,5 @@ def _classify(output: messages.Output) -> tuple[MessageKind, str | None]:
     packet = decode_infiniband(output.data)
     if read_trap(packet):
         return "smp", "Notice"
-    smp = Smp.from_packet(packet)
+    smp = Datagram.directed_in(packet)
     return ("smp", Attribute(smp.attribute).name) if smp else ("path-record", None)

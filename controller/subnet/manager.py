@@ -12,8 +12,9 @@ from controller.subnet.plan import SubnetPlan
 from controller.subnet.policy import SubnetPolicy
 from controller.subnet.sweep import Sweeper
 from protocols.wire.infiniband.administration import PathMessage
+from protocols.wire.infiniband.datagram import Datagram
 from protocols.wire.infiniband.link import decode_infiniband, encode_local_packet
-from protocols.wire.infiniband.mad import Method, Smp, Status
+from protocols.wire.infiniband.mad import Status
 from protocols.wire.infiniband.traps import LinkTrap, read_trap, trap_packet
 from protocols.wire.packet import DEFAULT_PKEY, Packet, RdmaPacket
 
@@ -107,15 +108,9 @@ class SubnetManager:
         self._waiting.extend(_Transaction(index, request) for index, request in enumerate(requests))
 
     def _send(self, transaction: _Transaction, now: int) -> PacketOut:
-        request = transaction.request
-        smp = Smp(
-            method=Method.GET if request.value is None else Method.SET,
-            attribute=request.attribute,
-            modifier=request.modifier,
-            transaction=next(self._transaction_ids),
-            hop_count=len(request.route),
-            initial_path=bytes((0, *request.route)),
-            data=request.value or b"",
+        route, attribute, modifier, value = transaction.request
+        smp = Datagram.directed(
+            bytes(route), attribute, modifier, value, next(self._transaction_ids)
         )
         transaction.attempts += 1
         transaction.deadline = now + self._response_timeout
@@ -132,7 +127,7 @@ class SubnetManager:
         return [PacketOut(*self._attachment, encode_local_packet(response))]
 
     def _on_response(self, packet: Packet) -> None:
-        smp = Smp.from_packet(packet)
+        smp = Datagram.directed_in(packet)
         if smp is None or smp.transaction not in self._outstanding:
             return
         transaction = self._outstanding.pop(smp.transaction)

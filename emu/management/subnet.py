@@ -12,7 +12,6 @@ from emu.fabric.port import Port
 from emu.fabric.switch import Route, Switch
 from emu.management.adaptive import ATTRIBUTES, AdaptiveTables
 from emu.management.channel import ControlChannel
-from emu.management.datagram import ATTRIBUTE_BYTES, Datagram, MadClass
 from emu.management.path_client import Consult, PathClient
 from emu.management.port_tables import PortTables
 from emu.management.traps import TrapSender
@@ -20,6 +19,7 @@ from emu.nic.nic import Nic
 from protocols.wire.infiniband import mad
 from protocols.wire.infiniband.adaptive_tables import GROUPS_PER_BLOCK
 from protocols.wire.infiniband.administration import PathMessage, PathRecord
+from protocols.wire.infiniband.datagram import ATTRIBUTE_BYTES, Datagram, MadClass
 from protocols.wire.infiniband.link import decode_infiniband, encode_local_packet
 from protocols.wire.infiniband.mad import Attribute, Method, PortInfo, PortState, Status
 from protocols.wire.infiniband.port_tables import ENTRIES_PER_BLOCK

@@ -5,7 +5,8 @@ import pytest
 from protocols.wire import opcodes
 from protocols.wire.codec import decode, encode
 from protocols.wire.infiniband import adaptive_tables as wire
-from protocols.wire.infiniband.mad import Attribute, Method, Smp
+from protocols.wire.infiniband.datagram import Datagram
+from protocols.wire.infiniband.mad import Attribute
 from protocols.wire.packet import INFINIBAND, Path, RdmaPacket
 from rdmalab.layers import BTH, LRH
 
@@ -33,7 +34,7 @@ from rdmalab.layers import BTH, LRH
     ],
 )
 def test_an_attribute(name, value, fields):
-    data = encode(Smp(method=Method.SET, attribute=Attribute[name], data=value).to_packet())
+    data = encode(Datagram.directed(b"", Attribute[name], 0, value, 0).to_packet())
     packet = LRH(data)
     assert {field: packet[name].getfieldval(field) for field in fields} == fields
     assert bytes(type(packet[name])(**fields)) == value.ljust(64, b"\0")

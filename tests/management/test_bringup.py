@@ -5,7 +5,8 @@ from collections import Counter
 import pytest
 
 import rdmalab
-from protocols.wire.infiniband.mad import Attribute, Method, PortInfo, Smp
+from protocols.wire.infiniband.datagram import Datagram
+from protocols.wire.infiniband.mad import Attribute, Method, PortInfo
 from protocols.wire.packet import TRANSPORT
 from support.captures import records
 from support.scenarios import WIRES, flow, incast, leaf_spine, permutation, scenario, star, withhold
@@ -84,7 +85,7 @@ def test_ecmp_spreads_flows_over_every_core_and_keeps_each_in_order(tmp_path):
 def test_the_manager_gives_lids_and_takes_ports_through_armed_to_active(tmp_path):
     rdmalab.run(scenario(star(3), flow(8, dst="h2")), fabric="infiniband", out=tmp_path)
     inbound = [record.packet for record in records(tmp_path, "h2") if not record.outbound]
-    smps = [smp for smp in map(Smp.from_packet, inbound) if smp]
+    smps = [smp for smp in map(Datagram.directed_in, inbound) if smp]
     sets = [PortInfo.unpack(smp.data) for smp in smps if smp.method == Method.SET]
     assert smps[0].attribute == Attribute.NodeInfo
     assert [(info.lid, info.manager_lid, info.state) for info in sets] == [

@@ -7,6 +7,7 @@ import pytest
 import rdmalab
 from protocols.layers.attributes import PortInfo
 from protocols.wire.infiniband import mad
+from protocols.wire.infiniband.datagram import Datagram
 from support.captures import records
 from support.environment import require_tool
 from support.scenarios import flow, scenario, star
@@ -20,8 +21,10 @@ Switch 2 "S-0000000000000001" # "s0" lid 1
 
 def port_infos(topology, folder):
     rdmalab.run(scenario(topology, flow(1)), fabric="infiniband", capture="h0", out=folder)
-    smps = filter(None, (mad.Smp.from_packet(each.packet) for each in records(folder, "h0")))
-    return [smp.data for smp in smps if smp.attribute == mad.Attribute.PortInfo and smp.returning]
+    smps = filter(None, (Datagram.directed_in(each.packet) for each in records(folder, "h0")))
+    return [
+        smp.data for smp in smps if smp.attribute == mad.Attribute.PortInfo and smp.is_returning
+    ]
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ import rdmalab
 from emu.fabric.arbiter import Arbiter, WeightedRoundRobin
 from emu.scenario.load.errors import ScenarioError
 from protocols.wire.codec import encode
-from protocols.wire.infiniband.mad import Smp
+from protocols.wire.infiniband.datagram import Datagram
 from protocols.wire.packet import INFINIBAND, TRANSPORT, Path, RdmaPacket
 from rdmalab import layers
 from support.bringup import brought_up
@@ -151,7 +151,7 @@ def test_tshark_reads_the_path_record_that_the_data_then_follows(captured):
 def test_the_layers_read_the_tables_and_the_record(captured):
     packets = [r.packet for r in records(captured, "h3") if not r.outbound]
     mads = [layers.LRH(encode(p)) for p in packets if getattr(p, "opcode", 0) == 0x64]
-    assert all(Smp.from_packet(p) for p in packets if p.lane == 15)
+    assert all(Datagram.directed_in(p) for p in packets if p.lane == 15)
 
     def found(layer):
         return [mad[layer] for mad in mads if layer in mad]

@@ -1,7 +1,6 @@
 """The fast codec writes the bytes that the layers define, and reads its own back."""
 
 import ipaddress
-from dataclasses import replace
 
 import pytest
 from hypothesis import given, settings
@@ -15,6 +14,7 @@ from protocols.wire import opcodes
 from protocols.wire import packet as wire
 from protocols.wire.codec import decode, encode, encode_start
 from protocols.wire.infiniband import mad
+from protocols.wire.infiniband.datagram import Datagram
 from protocols.wire.payload import bulk_payload
 from rdmalab import layers
 from support.crafting import SMP_CARRIER, bits
@@ -206,42 +206,35 @@ def test_flow_control_packet(lane, sent, limit, initial):
     assert values(decode(expected, True), fields) == values(packet, fields)
 
 
-up_to_64_bytes = st.binary(max_size=64)
-smps = st.builds(
-    mad.Smp,
-    method=st.sampled_from(mad.Method),
-    attribute=st.sampled_from(mad.Attribute),
-    modifier=bits(32),
-    transaction=bits(64),
-    status=bits(15),
-    returning=st.booleans(),
-    hop_pointer=bits(6),
-    hop_count=bits(6),
-    initial_path=up_to_64_bytes,
-    return_path=up_to_64_bytes,
-    data=up_to_64_bytes,
-)
+smp_fields = {
+    "route": st.binary(max_size=mad.MAX_HOPS),
+    "attribute": st.sampled_from(mad.Attribute),
+    "modifier": bits(32),
+    "value": st.none() | st.binary(max_size=64),
+    "transaction": bits(64),
+}
 
 
-@given(smps)
-def test_smp(smp):
-    smp = replace(smp, hop_pointer=min(smp.hop_pointer, smp.hop_count))  # within its path
-    header = layers.DirectedRouteSMP(
-        method=smp.method.name.title().replace("_Response", "Resp"),
-        attr_id=smp.attribute.name,
-        attr_mod=smp.modifier,
-        tid=smp.transaction,
-        status=smp.status,
-        returning=int(smp.returning),
-        **values(smp, ("hop_pointer", "hop_count", "initial_path", "return_path")),
-    )
-    expected = bytes(SMP_CARRIER / header / smp.data)
-    assert encode(smp.to_packet()) == expected
-    filled = {
-        name: value.ljust(64, b"\0")
-        for name, value in values(smp, ("initial_path", "return_path", "data")).items()
-    }
-    assert mad.Smp.from_packet(decode(expected, True)) == replace(smp, **filled)
+@given(**smp_fields, status=bits(15), answer=st.binary(min_size=64, max_size=64))
+def test_smp_and_its_response(route, attribute, modifier, value, transaction, status, answer):
+    def packed(data, **fields):
+        header = layers.DirectedRouteSMP(
+            attr_id=attribute.name,
+            attr_mod=modifier,
+            tid=transaction,
+            hop_count=len(route),
+            initial_path=b"\0" + route,
+            **fields,
+        )
+        return bytes(SMP_CARRIER / header / data)
+
+    smp = Datagram.directed(route, attribute, modifier, value, transaction)
+    assert encode(smp.to_packet()) == packed(value or b"", method="Get" if value is None else "Set")
+    expected = packed(answer, method="GetResp", status=status, returning=1)
+    assert encode(smp.response(answer, status).to_packet()) == expected
+    read = Datagram.directed_in(decode(expected, True))
+    assert (read.transaction, read.attribute, read.modifier) == (transaction, attribute, modifier)
+    assert (read.status, read.is_returning, read.data) == (status, True, answer)
 
 
 def assert_attribute_agrees(attribute, layer):

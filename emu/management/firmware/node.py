@@ -8,10 +8,10 @@ from emu.fabric.device import Agent, Device
 from emu.fabric.frame import Frame
 from emu.fabric.port import Port
 from emu.fabric.switch import Pipeline, Switch
-from emu.management.datagram import ATTRIBUTE_BYTES, Datagram, MadClass
 from emu.management.firmware.performance import PerformanceAgent
 from emu.management.subnet import SubnetAgent
 from emu.nic.nic import Nic
+from protocols.wire.infiniband.datagram import ATTRIBUTE_BYTES, Datagram, MadClass
 from protocols.wire.infiniband.mad import (
     EXTENDED_SPEEDS,
     Attribute,

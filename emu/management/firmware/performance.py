@@ -5,8 +5,8 @@ from collections import Counter
 from typing import NamedTuple
 
 from emu.fabric.port import Port
-from emu.management.datagram import DATA, MAD_BYTES, Datagram
 from emu.nic.counters import port_counters
+from protocols.wire.infiniband.datagram import DATA, MAD_BYTES, Datagram
 from protocols.wire.infiniband.mad import Method, Status
 
 _CLASS_PORT_INFO = 0x01

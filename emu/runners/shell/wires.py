@@ -21,7 +21,7 @@ from emu.runners.live.wires import (
 )
 from protocols.wire.codec import decode_received, encode
 from protocols.wire.damaged import DamagedPacket
-from protocols.wire.infiniband.mad import Smp
+from protocols.wire.infiniband.datagram import Datagram
 from protocols.wire.packet import ETHERNET_HEADER_BYTES, LINK_CONTROL, MANAGEMENT, TRANSPORT, Packet
 from topologies.graph import End
 
@@ -166,5 +166,5 @@ def _objection(port: InfinibandPort, packet: Packet) -> str | None:
         return packet.cause
     if packet.kind != MANAGEMENT:
         return None if packet.lane < len(port.credits) else "bad-lane"
-    smp = Smp.from_packet(packet)
+    smp = Datagram.directed_in(packet)
     return None if smp and smp.hop_pointer else "bad-smp"  # on a cable, it is past hop 0

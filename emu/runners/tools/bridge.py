@@ -10,7 +10,6 @@ from tempfile import TemporaryDirectory
 from emu.fabric.addresses import guid_of
 from emu.fabric.device import Device
 from emu.management.controller_setup import controller_config
-from emu.management.datagram import Datagram
 from emu.management.firmware.node import Firmware, Nameplate
 from emu.network import Network
 from emu.runners.tools.installation import find_library, search_path
@@ -18,6 +17,7 @@ from emu.runners.tools.own_manager import OwnManager
 from emu.runners.tools.umad import Client, UmadServer
 from emu.scenario.load.errors import unknown
 from emu.scenario.scenario import Scenario
+from protocols.wire.infiniband.datagram import Datagram
 from topologies.graph import Details, End, IbAddress, Topology
 
 

@@ -9,7 +9,6 @@ from collections.abc import Callable
 from functools import partial
 
 from controller.messages import Attached, Input, PacketIn, PacketOut, Reply
-from emu.management.datagram import Datagram
 from emu.management.subnet import SubnetAgent
 from emu.network import Network
 from emu.runners.tools.bridge import POLL_S, Bridge
@@ -17,6 +16,7 @@ from emu.runners.tools.installation import find_program
 from emu.scenario.load.errors import ScenarioError
 from emu.scenario.scenario import Scenario
 from protocols.wire.infiniband.administration import PathMessage, PathRecord
+from protocols.wire.infiniband.datagram import Datagram
 from protocols.wire.infiniband.link import decode_infiniband, encode_local_packet
 from protocols.wire.infiniband.mad import Method
 from protocols.wire.packet import DEFAULT_PKEY

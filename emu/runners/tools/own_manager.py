@@ -7,11 +7,11 @@ from functools import cached_property
 
 from controller.config import ControllerConfig
 from controller.subnet.administrator import Administrator
-from emu.management.datagram import Datagram
 from emu.management.direct_bringup import plan_directly
 from emu.management.firmware.node import Firmware
 from emu.network import Network
 from protocols.wire.infiniband.administration import NO_RECORDS, PathRecord
+from protocols.wire.infiniband.datagram import Datagram
 from protocols.wire.infiniband.mad import LARGEST_MTU, Method, Status
 from protocols.wire.packet import DEFAULT_PKEY
 

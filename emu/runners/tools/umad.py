@@ -12,8 +12,8 @@ from dataclasses import dataclass, field
 from itertools import count
 from pathlib import Path
 
-from emu.management.datagram import MAD_BYTES, Datagram
 from emu.management.firmware.node import Firmware
+from protocols.wire.infiniband.datagram import MAD_BYTES, Datagram
 from protocols.wire.infiniband.mad import Attribute
 
 _MAGIC = 0xDEADBEEF

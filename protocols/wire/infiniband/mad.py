@@ -1,19 +1,9 @@
-"""Directed-route subnet management packets (SMPs) and the attributes that bring a subnet up."""
+"""The methods of management datagrams (MADs), and the attributes that bring a subnet up."""
 
 import struct
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import Final, Self
-
-from protocols.wire.opcodes import UD_SEND_ONLY
-from protocols.wire.packet import (
-    INFINIBAND,
-    MANAGEMENT_LANE,
-    PERMISSIVE_LID,
-    Packet,
-    Path,
-    RdmaPacket,
-)
 
 MAX_HOPS: Final = 63
 LIDS_PER_BLOCK: Final = 64
@@ -21,11 +11,6 @@ MAX_UNICAST_LID: Final = 0xBFFF
 NO_PORT: Final = 0xFF
 LARGEST_MTU: Final = 4096
 LINK_LOCAL_PREFIX: Final = 0xFE80 << 48
-
-_DIRECTED_ROUTE_CLASS: Final = 0x81
-_RETURNING: Final = 0x8000
-_SMP: Final = struct.Struct(">BBBBHBBQH2xIQHH28x64s64s64s")
-_PERMISSIVE_PATH: Final = Path(INFINIBAND, PERMISSIVE_LID, PERMISSIVE_LID)
 
 
 def mtu_code(mtu: int) -> int:
@@ -76,70 +61,6 @@ class PortState(IntEnum):
     INITIALIZE = 2
     ARMED = 3
     ACTIVE = 4
-
-
-@dataclass(kw_only=True)
-class Smp:
-    method: int
-    attribute: int
-    modifier: int = 0
-    transaction: int = 0
-    status: int = Status.OK
-    returning: bool = False
-    hop_pointer: int = 0
-    hop_count: int = 0
-    # Both paths are indexed by hop, from 1.
-    initial_path: bytes = b""
-    return_path: bytes = b""
-    data: bytes = b""
-
-    def to_packet(self) -> RdmaPacket:
-        packet = RdmaPacket(_PERMISSIVE_PATH, MANAGEMENT_LANE, UD_SEND_ONLY, 0, 0, _SMP.size)
-        packet.flags = 0
-        packet.payload = _SMP.pack(
-            1,
-            _DIRECTED_ROUTE_CLASS,
-            1,
-            self.method,
-            self.status | (_RETURNING if self.returning else 0),
-            self.hop_pointer,
-            self.hop_count,
-            self.transaction,
-            self.attribute,
-            self.modifier,
-            0,
-            PERMISSIVE_LID,
-            PERMISSIVE_LID,
-            self.data,
-            self.initial_path,
-            self.return_path,
-        )
-        return packet
-
-    @classmethod
-    def from_packet(cls, packet: Packet) -> Self | None:
-        """None unless the packet is a directed-route SMP."""
-        if not isinstance(packet, RdmaPacket) or packet.opcode != UD_SEND_ONLY or packet.dest_qp:
-            return None
-        mad = packet.payload
-        if mad is None or len(mad) != _SMP.size or mad[1] != _DIRECTED_ROUTE_CLASS:
-            return None
-        fields = _SMP.unpack(mad)
-        if fields[6] > MAX_HOPS or fields[5] > fields[6]:  # it would point outside its path
-            return None
-        return cls(
-            method=fields[3],
-            status=fields[4] & ~_RETURNING,
-            returning=bool(fields[4] & _RETURNING),
-            hop_pointer=fields[5],
-            hop_count=fields[6],
-            transaction=fields[7],
-            attribute=fields[8],
-            modifier=fields[9],
-            data=fields[13],
-            initial_path=fields[14],
-            return_path=fields[15],
-        )
 
 
 _NODE_INFO: Final = struct.Struct(">BBBBQQQHHIB3x")

@@ -1,5 +1,6 @@
 """A management datagram of any class, kept as the bytes that its sender wrote."""
 
+import struct
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import Self
@@ -26,6 +27,7 @@ _SEGMENTED = 1
 _SEGMENT_HEADER_END = 36
 # Places in a directed-route SMP.
 _HOP_POINTER, _HOP_COUNT, _ORIGIN_LID, _INITIAL_PATH, _RETURN_PATH = 6, 7, 32, 128, 192
+_REQUEST = struct.Struct(">BBBB3xBQH2xI8xHH28x64sx63s64x")
 
 
 class MadClass(IntEnum):
@@ -88,10 +90,18 @@ class Datagram:
         return MAD_BYTES
 
     @property
+    def status(self) -> int:
+        return self.number(4, 2) & ~_RETURNING
+
+    @property
+    def data(self) -> bytes:
+        """An SMP's attribute."""
+        return bytes(self.mad[DATA : DATA + ATTRIBUTE_BYTES])
+
+    @property
     def value(self) -> bytes | None:
         """What an SMP sets, or None for a Get."""
-        is_set = self.method == Method.SET
-        return bytes(self.mad[DATA : DATA + ATTRIBUTE_BYTES]) if is_set else None
+        return self.data if self.method == Method.SET else None
 
     @property
     def is_returning(self) -> bool:
@@ -144,6 +154,16 @@ class Datagram:
         return packet
 
     @classmethod
+    def directed(
+        cls, route: bytes, attribute: int, modifier: int, value: bytes | None, transaction: int
+    ) -> Self:
+        """A Set, or without a value a Get, that leaves each node by the next port of `route`."""
+        method = Method.GET if value is None else Method.SET
+        header = (1, MadClass.DIRECTED, 1, method, len(route), transaction, attribute, modifier)
+        mad = _REQUEST.pack(*header, PERMISSIVE_LID, PERMISSIVE_LID, value or b"", route)
+        return cls(PERMISSIVE_LID, PERMISSIVE_LID, bytearray(mad))
+
+    @classmethod
     def written(cls, slid: int, dlid: int, mad: bytes) -> Self:
         """Software leaves it to the kernel to pad a MAD, and to fill in a table's length."""
         datagram = cls(slid, dlid, bytearray(mad.ljust(MAD_BYTES, b"\0")))
@@ -159,3 +179,11 @@ class Datagram:
             return None
         datagram = cls(packet.path.src, packet.dst, bytearray(packet.payload or b""))
         return datagram if datagram.queue_pair == packet.dest_qp else None
+
+    @classmethod
+    def directed_in(cls, packet: Packet) -> Self | None:
+        """None unless the packet is a directed-route SMP that points within its path."""
+        smp = cls.from_packet(packet)
+        if smp is None or smp.kind != MadClass.DIRECTED:
+            return None
+        return smp if smp.hop_pointer <= smp.mad[_HOP_COUNT] <= MAX_HOPS else None
