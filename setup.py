@@ -217,11 +217,16 @@ def fill_in_arenas() -> None:
     edit(Path("emu/engine/arenas.py"), opening, filled, 1)
 
 
-def take_ids_without_touching(module: Path) -> None:
+def take_ids_without_touching(modules: list[Path]) -> None:
     """Counting a reference around `id` would wait for the very memory that is to be prefetched."""
     counted = r" *CPy_INCREF\w*\((\w+)\);\n(.* = CPyTagged_Id\(\1\);\n) *CPy_DECREF\w*\(\1\);\n"
-    source = c_file(module)
-    source.write_text(re.sub(counted, r"\2", source.read_text(encoding="utf-8")), encoding="utf-8")
+    found = 0
+    for source in map(c_file, modules):
+        text, count = re.subn(counted, r"\2", source.read_text(encoding="utf-8"))
+        source.write_text(text, encoding="utf-8")
+        found += count
+    if not found:
+        fail(f"no module has a match of {counted}; is mypy the pinned version?")
 
 
 def free_acyclic_objects_at_once(module: Path) -> None:
@@ -333,7 +338,7 @@ def extensions() -> list[Extension]:
         fail("mypyc did not accept the source")
     for module in modules:
         free_acyclic_objects_at_once(module)
-        take_ids_without_touching(module)
+    take_ids_without_touching(list(modules))
     if os.name == "posix":  # the rest is for gcc and clang
         fill_in_prefetch()
         fill_in_arenas()

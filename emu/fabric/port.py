@@ -64,9 +64,8 @@ class Port(Event):
         # For prefetching.
         self._peer_state_id: i64 = 0  # see `Frame.state_id`
         self._leaving_lane_id: i64 = id(None)
-        self.next_id: i64 = id(
-            None
-        )  # the first frame that waits, or a NIC's driver whose turn it is
+        # The first frame that waits, or a NIC's driver whose turn it is.
+        self.next_id: i64 = id(None)
         self._second_id: i64 = id(None)  # the frame behind that one
         self.buffer_id: i64 = id(None)  # the credits or the pool that its arrivals draw on
 

@@ -100,8 +100,10 @@ def test_a_reference_goes_uncounted_only_around_id_alone(build, generate):
     taken = "    r2 = CPyTagged_Id(r1);\n"
     kept = counted.format(taken + "    f(r1);\n") + counted.format("CPyL1: ;\n" + taken)
     source = generate("port.py", "", kept + counted.format(taken))
-    build.take_ids_without_touching(Path("port.py"))
+    build.take_ids_without_touching([Path("port.py")])
     assert source.read_text() == kept + taken
+    with pytest.raises(SystemExit, match="no module has a match"):
+        build.take_ids_without_touching([Path("port.py")])
 
 
 def test_the_build_pins_mypy():
