@@ -3,7 +3,7 @@
     python benchmarks/fast_forward.py [--cases ring,llm] [--fabrics roce,uet] [--keep FILE]
                                       [--unseen] [--trials] [--large]
 
-`--unseen` takes other cases, which played no part in mending fast forward. `--trials` treats
+`--unseen` takes a second set of small cases, with other shapes and faults. `--trials` treats
 the `llm` cases as too large to run in full. `--large` takes jobs that are, and each of their full
 runs takes minutes. `--keep` stores the full runs' figures, so that a second run repeats only the
 fast ones. It exits 1 if the median error is over 2%, the worst is over 5%, or two fabrics 10% apart

@@ -291,7 +291,7 @@ class FastForwardResult(Record, frozen=True, kw_only=True):
     recurring_bytes: int  # in phases that had run before
     packet_bytes: int  # that packets carried, in trials too
     packet_hops: int  # that were emulated, of `totals.packet_hops`
-    trials: int = 0  # in which packets measured the pace of a part of a large `llm`
+    trials: int = 0  # in which packets measured the pace of a part of a large `llm` or `trace`
     extrapolated: list[str]  # the fields that hold an estimate for what was skipped
     packets_only: list[str]  # those that count only the packets that ran
 

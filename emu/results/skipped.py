@@ -61,11 +61,10 @@ def extrapolate(counted: Totals, account: Account) -> tuple[Totals, FastForwardR
 
 def on_chance(account: Account) -> list[str]:
     """A skip moves transfers by microseconds, which is enough where chance rules."""
-    if (trials := account.trials).doubtful:
+    if account.trials.doubtful:
         return [
-            f"connections collided or rates were cut in {trials.doubtful} of {trials.number} "
-            "trials of fast forward, so exposed communication may be off by a quarter, or by far "
-            "more where a pipeline's sends keep colliding under DCQCN; compare seeds"
+            "connections collided or rates were cut in fast forward's trials, so exposed "
+            "communication may be off by a quarter or more; compare seeds"
         ]
     if account.spread < _WIDE_SPREAD or not account.steady + account.recurring:
         return []

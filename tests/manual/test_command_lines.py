@@ -23,6 +23,7 @@ CANNOT_RUN = {
     "RDMALAB_RYU_PYTHON": "the same",
     "--tables tables.txt": "needs a cluster's tables; tests/routes has some",
     "docs/findings/": "takes minutes; test_findings.py loads the files and runs the cheapest",
+    "compare purchase-2048": "takes long; choose-a-fabric.md's commands run it with a tiny model",
     " llama-2048": "takes long; tests/workloads runs it with a narrower model",
     " moe-2048": "the same",
     "--fabric tcp --linux": "needs nc; tests/runners/shell makes the same exchange",
