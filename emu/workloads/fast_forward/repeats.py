@@ -7,11 +7,11 @@ from collections.abc import Callable, Iterator
 from emu.workloads.fast_forward.paths import Congestion
 from emu.workloads.fast_forward.phases.footprints import Footprint
 from emu.workloads.fast_forward.phases.running import Pace, Paces, Phase
+from emu.workloads.fast_forward.steadiness import UNCUT
 
 _LEAST_TESTS = 2
 _STANDARD_ERROR = 0.02  # of the tests' mean
 _WORST_SPREAD = 0.25
-_NEARLY_ALL = 0.99
 
 
 class _Record:
@@ -40,7 +40,7 @@ class _Record:
 
     def has_met(self, rate: float) -> bool:
         """A lower rate was left by other traffic, and takes milliseconds to recover."""
-        return rate >= _NEARLY_ALL * self.lowest_rate
+        return rate >= UNCUT * self.lowest_rate
 
     def is_proven(self) -> bool:
         """Noise, as from DCQCN, needs more tests, until it averages out."""

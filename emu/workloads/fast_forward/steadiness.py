@@ -19,7 +19,7 @@ _QUEUE_NOISE_BYTES = 64 * 1024
 # Congested connections are watched for so long, and then skip a multiple of that.
 _SETTLING, _SETTLING_ROUND_TRIPS, _LEAP = 300 * MICROSECOND, 40, 12
 _SLOW_SETTLING, _SLOW_LEAP = 6 * MILLISECOND, 4
-_NEARLY_ALL = 0.99
+UNCUT = 0.99  # a rate that keeps this share of itself has not been cut
 _IDLE_GRACE = 2 * MICROSECOND
 
 
@@ -176,7 +176,7 @@ def _queues_hold(before: Look, after: Look) -> bool:
 
 def _is_throttled(backlog: Backlog, now: int) -> bool:
     control = backlog.driver.congestion
-    return control is not None and control.rate_bps(now) < _NEARLY_ALL * control.line_rate_bps
+    return control is not None and control.rate_bps(now) < UNCUT * control.line_rate_bps
 
 
 def _patience(

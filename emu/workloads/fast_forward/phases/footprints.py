@@ -128,7 +128,6 @@ class Footprint:
         self.connections: list[Connection] = []
         self.bytes = 0
         self.idle_time = 0
-        self.has_run = False
         self._usage: list[dict[tuple[str, int], Usage]] = []
         # As of `trace`.
         self.traced_on: Links | None = None

@@ -73,13 +73,15 @@ class Paces:
 
 
 class Phase:
-    def __init__(self, phases: "Phases", footprint: Footprint, done: Signal) -> None:
+    def __init__(
+        self, phases: "Phases", footprint: Footprint, done: Signal, is_first: bool
+    ) -> None:
         self.footprint = footprint
         self.done = done
         self.queued: deque[Signal] = deque()  # later occurrences, which wait on its connections
         self.left = 1.0
         self.sending = 0  # occurrences that are going by packets
-        self.is_typical = footprint.has_run  # new connections start at another pace
+        self.is_typical = not is_first  # new connections start at another pace
         self._phases = phases
         self._engine = phases.engine
         self._pace: Pace | None = None
@@ -133,7 +135,7 @@ class Phases:
         self._doomed: set[Port] = set()
         self._links = self._links_with(self._doomed)
         self._jobs: list[Footprints] = []
-        self._opened: set[tuple[Batch, int]] = set()
+        self._begun: set[tuple[Batch, int]] = set()
         self._running: dict[Footprint, Phase] = {}
         self._crowds: dict[Hashable, int] = {}
         self._strangers = 0
@@ -176,36 +178,35 @@ class Phases:
     def end(self, phase: Phase) -> None:
         self._leave(phase)
         for done in phase.queued:
-            self._run(phase.footprint, done)
+            self._run(phase.footprint, done, is_first=False)
         phase.done.fire()
 
     def _start(self, job: Footprints, batch: Batch, size: int) -> Signal:
         may_open_early = job.job.hashes_by_name and not self._starts_slowly
-        if not may_open_early and (batch, size) not in self._opened:
+        is_first = (batch, size) not in self._begun
+        self._begun.add((batch, size))
+        if is_first and not may_open_early:
             return self._open_in_order(batch, size)
         footprint = job.of(batch, size, self._links)
-        footprint.has_run |= not may_open_early
         if not footprint.connections:
             return batch.run_each(size)
-        self._run(footprint, done := Signal())
+        self._run(footprint, done := Signal(), is_first)
         return done
 
     def _open_in_order(self, batch: Batch, size: int) -> Signal:
         """A connection opened early could get another hash, or be spared its handshake."""
-        self._opened.add((batch, size))
         self.add_stranger()
         finished = batch.run_each(size)
         finished.then(self.remove_stranger)
         return finished
 
-    def _run(self, footprint: Footprint, done: Signal) -> None:
+    def _run(self, footprint: Footprint, done: Signal, is_first: bool) -> None:
         if (earlier := self._running.get(footprint)) is not None:
             earlier.queued.append(done)
             if self.paces.learns:
                 self._disturb(earlier)
         elif footprint.job.error is None:
-            self._enter(Phase(self, footprint, done))
-            footprint.has_run = True
+            self._enter(Phase(self, footprint, done, is_first))
 
     def _enter(self, phase: Phase) -> None:
         footprint, changed = phase.footprint, self._changed
