@@ -56,24 +56,21 @@ def finish_invariant_crc(begun: int, transport: bytes) -> bytes:
     return _CRC32(transport[:4] + b"\xff" + transport[5:], begun).to_bytes(4, "little")
 
 
+# Half of a capture is ACKs and flow control packets, for which a table is quicker than a call.
+_SHORT_BYTES: Final = 32
+_OF_BYTES: Final = [_CRC16(bytes([byte])) ^ _CRC16(b"\0") for byte in range(256)]
+_LOW: Final = bytes([crc & 0xFF for crc in _OF_BYTES])
+_HIGH: Final = bytes([crc >> 8 for crc in _OF_BYTES])
+
+
 def link_crc(covered: bytes) -> bytes:
     """The VCRC of a packet from its LRH to its ICRC, or the LPCRC of a flow control packet."""
-    crc: int = _CRC16(covered)
-    return crc.to_bytes(2, "little")
-
-
-def _crc_of_word(word: int) -> int:
-    return int.from_bytes(link_crc(word.to_bytes(4, "big")), "big")
-
-
-# A CRC is linear, so each byte of a word changes the CRC of zeros in a way of its own.
-_OF_ZEROS: Final = _crc_of_word(0)
-_OF_BYTES: Final = [_crc_of_word(at % 256 << at // 256 * 8) ^ _OF_ZEROS for at in range(1024)]
-
-
-def link_crc_of_word(word: i64) -> i64:
-    """`link_crc` of four bytes, in numbers. Flow control packets are too many for a call each."""
-    crc: i64 = _OF_ZEROS
-    for place in range(i64(4)):
-        crc ^= _OF_BYTES[place * 256 + (word >> 8 * place & 0xFF)]
-    return crc
+    size: i64 = len(covered)
+    if size > _SHORT_BYTES:
+        return int(_CRC16(covered)).to_bytes(2, "little")
+    low: i64 = 0xFF
+    high: i64 = 0xFF
+    for at in range(size):
+        index = low ^ covered[at]
+        low, high = high ^ _LOW[index], _HIGH[index]
+    return int((high << 8 | low) ^ 0xFFFF).to_bytes(2, "little")

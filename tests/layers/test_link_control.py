@@ -1,5 +1,6 @@
 """Pause frames, flow control packets, and the records that hold InfiniBand in a file."""
 
+import random
 import subprocess
 
 import pytest
@@ -7,6 +8,7 @@ from scapy.contrib.mac_control import MACControlClassBasedFlowControl
 from scapy.layers.l2 import Ether
 from scapy.utils import rdpcap, wrpcap
 
+from protocols.wire.crc import link_crc
 from rdmalab.layers import BTH, ERF, LRH, PFC, FlowControl
 from support.crafting import dissect, ether
 from support.environment import require_tool
@@ -34,6 +36,12 @@ def bitwise_link_crc(data):
         for _ in range(8):
             register = register >> 1 ^ (0xD008 if register & 1 else 0)
     return (register ^ 0xFFFF).to_bytes(2, "little")
+
+
+def test_the_link_crc_of_short_and_long_packets():
+    draw = random.Random(1).randbytes
+    for data in map(draw, [*range(70)] * 10):
+        assert link_crc(data) == bitwise_link_crc(data)
 
 
 def test_flow_control_packet_layout_and_crc():

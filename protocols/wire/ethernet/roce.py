@@ -65,7 +65,7 @@ class _ReceivedPath(Path):
 
 def encode_roce_packet(packet: RdmaPacket) -> bytes:
     cache, transport = roce_headers(packet), encode_transport(packet)
-    data = b"".join([cache.data, transport, finish_invariant_crc(cache.crc, transport)])
+    data = cache.data + transport + finish_invariant_crc(cache.crc, transport)
     if len(data) < MIN_ETHERNET_BYTES:
         data = data.ljust(MIN_ETHERNET_BYTES, b"\0")
     return data if packet.telemetry is None else data + encode_trailer(packet.telemetry)

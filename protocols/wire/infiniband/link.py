@@ -5,13 +5,7 @@ from typing import Final
 
 from mypy_extensions import i64
 
-from protocols.wire.crc import (
-    begin_invariant_crc,
-    finish_invariant_crc,
-    invariant_crc,
-    link_crc,
-    link_crc_of_word,
-)
+from protocols.wire.crc import begin_invariant_crc, finish_invariant_crc, invariant_crc, link_crc
 from protocols.wire.infiniband.transport_headers import (
     decode_transport,
     encode_transport,
@@ -39,7 +33,7 @@ _COUNT_MASK: Final = 0xFFF
 
 def encode_local_packet(packet: RdmaPacket) -> bytes:
     cache, transport = local_header(packet), encode_transport(packet)
-    data = b"".join([cache.data, transport, finish_invariant_crc(cache.crc, transport)])
+    data = cache.data + transport + finish_invariant_crc(cache.crc, transport)
     return data + link_crc(data)
 
 
@@ -62,7 +56,8 @@ def local_header(packet: RdmaPacket) -> HeaderCache:
 def encode_credit_packet(packet: CreditPacket) -> bytes:
     operation: i64 = 1 if packet.initial else 0
     word = operation << 28 | packet.blocks_sent << 16 | packet.lane << 12 | packet.credit_limit
-    return int(word << 16 | link_crc_of_word(word)).to_bytes(CREDIT_PACKET_BYTES, "big")
+    data = int(word).to_bytes(4, "big")
+    return data + link_crc(data)
 
 
 def decode_infiniband(data: bytes) -> Packet:

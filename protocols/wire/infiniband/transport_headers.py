@@ -19,6 +19,7 @@ from protocols.wire.packet import (
 from protocols.wire.payload import payload_of
 
 _BTH: Final = struct.Struct(">BBHII")
+_PACK_BTH: Final = _BTH.pack  # found once, and not for each packet
 _DETH: Final = struct.Struct(">II")
 _RETH: Final = struct.Struct(">QII")
 _ATOMIC_ETH: Final = struct.Struct(">QIQQ")
@@ -37,7 +38,7 @@ def encode_transport(packet: RdmaPacket) -> bytes:
 
 def encode_transport_headers(packet: RdmaPacket) -> bytes:
     pad = -packet.payload_length & 3
-    data = _BTH.pack(
+    data = _PACK_BTH(
         packet.opcode,
         packet.flags | pad << 4,
         packet.pkey,
