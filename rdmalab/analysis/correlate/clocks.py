@@ -11,7 +11,16 @@ from itertools import pairwise
 import numpy as np
 
 from rdmalab.analysis.capture.frames import Direction
-from rdmalab.analysis.columns import Groups, Ints, Mask, Table, fingerprint, join
+from rdmalab.analysis.columns import (
+    Groups,
+    Ints,
+    Mask,
+    Table,
+    fingerprint,
+    join,
+    paired,
+    run_starts,
+)
 from rdmalab.analysis.decode.load import Traffic
 from rdmalab.analysis.decode.traffic import Catalogue, Packets, Sightings
 from rdmalab.analysis.result import CaptureError
@@ -106,16 +115,19 @@ def _on_cables(traffic: Traffic, capture: Ints) -> _Crossings:
 
 def _on_paths(packets: Packets, capture: Ints) -> _Crossings:
     """Packets that no resend can be mistaken for, between hosts that are heard both ways."""
-    alike, copies = Groups(packets.identity), Groups(fingerprint(packets.identity, packets.point))
-    unique = ~alike.any(copies.sizes[copies.of_row] > 1)[alike.of_row]
-    rows = alike.order[unique[alike.order]]
+    alike = Groups(packets.identity)
+    visits = np.sort(paired(alike.of_row, packets.point))  # group by group, as `alike.order` is
+    is_resent = np.zeros(len(alike), np.bool_)
+    is_resent[alike.of_row[alike.order[~run_starts(visits)]]] = True
+    rows = alike.order[~np.repeat(is_resent, alike.sizes)]
     at = capture[packets.port[rows]]
     steps = np.flatnonzero((np.diff(alike.of_row[rows]) == 0) & (np.diff(at) > 0))
     steps = steps[np.argsort(rows[steps])]
     one, other = rows[steps], rows[steps + 1]
     near, far = at[steps], at[steps + 1]
     source, destination = packets.source[one], packets.destination[one]
-    hosts = Groups(fingerprint(near, far, *np.sort([source, destination], axis=0)))
+    ends = np.minimum(source, destination), np.maximum(source, destination)
+    hosts = Groups(fingerprint(near, far, *ends))
     later_ns = packets.time_ns[other] - packets.time_ns[one]
     outward, usable = np.zeros((2, len(one)), np.bool_)
     for group in hosts:

@@ -218,11 +218,11 @@ _Stretch = tuple[list[int], list[int]]
 
 def follow_copies(
     packets: Packets, ports: list[Port], alike: Groups, paths: Paths, matched: Ints
-) -> Mask:
-    """Corrects `matched` where a packet turned up from nowhere, and marks each copy's first row.
+) -> tuple[Groups, Mask]:
+    """The sightings of each transmission, and a mark on each copy's first row.
 
-    Anything else that a later view holds and an earlier one lacks is a gap in the earlier one,
-    unless the views are known to be complete.
+    `matched` is corrected where a packet turned up from nowhere. Anything else that a later view
+    holds and an earlier one lacks is a gap in the earlier one, unless the views are complete.
     """
     is_copy, order_ns = np.zeros(len(matched), np.bool_), packets.order_ns
     same = Groups(matched)
@@ -230,7 +230,9 @@ def follow_copies(
     skips_a_view = same.maximum(paths.position) - origin >= same.sizes
     identity = alike.of_row[same.first]
     doubtful = np.unique(identity[skips_a_view & (np.bincount(identity)[identity] > 1)])
-    place = paths.stages.rank() if len(doubtful) else matched
+    if not len(doubtful):
+        return same, is_copy
+    place = paths.stages.rank()
     labels = {port.label for port in ports}
     is_named = np.array([port.peer is not None for port in ports], np.bool_)
     peer_captured = np.array([port.peer in labels for port in ports], np.bool_)
@@ -246,7 +248,7 @@ def follow_copies(
         if copies or (copies is not None and is_named[packets.port[rows]].all()):
             is_copy[list(copies)] = True
             _chain(rows.tolist(), stretches, copies, order_ns, matched)
-    return is_copy
+    return Groups(matched), is_copy
 
 
 def _cables_and_switches(

@@ -81,8 +81,7 @@ def merge_views(packets: Packets, ports: list[Port]) -> tuple[Transmissions, Ste
     paths = trace_paths(packets, alike, ports)
     matched = match_sightings(packets.order_ns, alike, paths)
     is_named = np.array([port.peer is not None for port in ports], np.bool_)[packets.port]
-    is_copy = follow_copies(packets, ports, alike, paths, matched)
-    same = Groups(matched)
+    same, is_copy = follow_copies(packets, ports, alike, paths, matched)
     progress = paths.position
     # Views on different branches have no order of their own, but time has.
     if is_named.all() and paths.branches.any():

@@ -95,7 +95,7 @@ class _Decoders:
         self._packets.add(packets)
         self._cm_messages.add(decode_cm_messages(file, found.bth, rdma.end, packets))
         if len(packets) < len(carried):
-            rest = np.isin(seen.frame, packets.frame, invert=True)
+            rest = np.delete(np.arange(len(carried)), found.frame)
             self._decode_without_bth(file, carried[rest], seen[rest])
         return count(packets.cut), cut_before_bth
 
