@@ -15,7 +15,7 @@ from typing import NoReturn
 from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
 
-# What is compiled, in three units of C that build side by side. A file joins the first that has it.
+# What is compiled, in four units of C that build side by side. A file joins the first that has it.
 UNITS = {
     # What every packet of RC runs through. Functions are inlined only within a unit.
     "core": [
@@ -61,8 +61,16 @@ UNITS = {
         "protocols/wire/**/*.py",
         "rdmalab/analysis/capture/records.py",
     ],
+    # What each message of a user's command runs through.
+    "commands": [
+        "emu/workloads/commands/dma.py",
+        "emu/workloads/commands/doorbell.py",
+        "emu/workloads/commands/queue*.py",
+        "emu/workloads/commands/scheduler.py",
+        "emu/workloads/commands/tasks.py",
+    ],
 }
-OPTIMISATION = {"core": "-O2", "transports": "-O2", "rest": "-O1"}
+OPTIMISATION = {"core": "-O2", "transports": "-O2", "rest": "-O1", "commands": "-O1"}
 # These are off the packets' path, or use Python that mypyc does not speed up.
 UNCOMPILED = [
     "emu/engine/memory.py",
@@ -331,6 +339,7 @@ def extensions() -> list[Extension]:
     modules = unit_of_modules()
     arguments = ["--config-file=", "--ignore-missing-imports", "--follow-imports=silent"]
     arguments.append("--no-site-packages")  # reading other libraries would double the time
+    arguments.append("--platform=linux")  # commands run nowhere else, but must compile there too
     arguments += sorted(map(str, modules))
     try:
         made = mypycify(arguments, debug_level="0", group_name="rdmalab", multi_file=True)

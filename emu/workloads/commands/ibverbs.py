@@ -235,7 +235,7 @@ class IbVerbs:
         abi.check_service(init.qp_type)
         cqs = self._find(Cq, init.send_cq), self._find(Cq, init.recv_cq)
         srq = self._find(Srq, init.srq) if init.srq else None
-        qp = self._add(handle, Qp(self._find(Pd, pd), handle, init, cqs, srq))
+        qp = self._add(handle, Qp(self._find(Pd, pd), handle, init, cqs, srq, self._ah))
         self._memory.write(address + abi.QpInitAttr.cap.offset, bytes(init.cap))
         return qp.number
 
@@ -318,12 +318,10 @@ class IbVerbs:
 
     def ibv_post_send(self, thread: Thread, handle: int, batch: int, length: int, out: int) -> int:
         qp = self._find(Qp, handle)
-        return self._post_each(
-            thread, lambda each: qp.post_sends([each], self._ah), batch, length, out
-        )
+        return self._post_each(thread, lambda each: qp.post_sends([each]), batch, length, out)
 
     def ibv_wr_complete(self, thread: Thread, qp: int, batch: int, length: int) -> int:
-        self._find(Qp, qp).post_sends(posted_in(self._memory.read(batch, length)), self._ah)
+        self._find(Qp, qp).post_sends(posted_in(self._memory.read(batch, length)))
         thread.note_work()
         return 0
 

@@ -160,18 +160,15 @@ class Memory:
         self._file = os.open(f"/proc/{pid}/mem", os.O_RDWR)
 
     def read(self, address: int, length: int) -> bytes:
-        try:
-            data = os.pread(self._file, length, address)
-        except (OSError, OverflowError):
-            fail(errno.EFAULT)
+        data = self.read_mapped(address, length)
         return data if len(data) == length else fail(errno.EFAULT)
 
-    def read_into(self, buffer: bytearray, address: int) -> None:
+    def read_mapped(self, address: int, length: int) -> bytes:
         """It stops at a page that is not mapped."""
         try:
-            os.preadv(self._file, [buffer], address)
+            return os.pread(self._file, length, address)
         except (OSError, OverflowError):
-            return
+            return b""
 
     def write(self, address: int, data: bytes) -> None:
         try:

@@ -8,7 +8,7 @@ from emu.nic.verbs import CompletionQueue, VerbsQp
 from emu.workloads.commands import abi
 from emu.workloads.commands.abi import RC, UC, UD, Event, Mask, Refusal, State, Unsupported
 from emu.workloads.commands.adapter import check_port
-from emu.workloads.commands.dma import Mapped
+from emu.workloads.commands.dma import Buffers, Mapped
 from emu.workloads.commands.queues import (
     Ah,
     Cq,
@@ -18,6 +18,7 @@ from emu.workloads.commands.queues import (
     Resource,
     Slots,
     Srq,
+    posted_in,
     remote_access,
     rounded_up,
 )
@@ -83,7 +84,13 @@ def _names(mask: Mask) -> str:
 
 class Qp(Resource):
     def __init__(
-        self, pd: Pd, handle: int, init: abi.QpInitAttr, cqs: tuple[Cq, Cq], srq: Srq | None
+        self,
+        pd: Pd,
+        handle: int,
+        init: abi.QpInitAttr,
+        cqs: tuple[Cq, Cq],
+        srq: Srq | None,
+        find_ah: Callable[[int], Ah],
     ) -> None:
         cap, self.service = init.cap, int(init.qp_type)
         if srq:
@@ -97,7 +104,7 @@ class Qp(Resource):
         cap.max_inline_data = max(cap.max_inline_data, _LEAST_INLINE_BYTES)
         super().__init__(pd, *cqs, srq)
         self.init = init
-        self._pd, self._handle, self._srq = pd, handle, srq
+        self._pd, self.handle, self._srq, self._find_ah = pd, handle, srq, find_ah
         self._send_cq, self._receive_cq = cqs
         self._context, self._adapter = pd.context, pd.context.adapter
         self._command = pd.context.process.command
@@ -118,7 +125,7 @@ class Qp(Resource):
         self._command.sending.discard(self)
         self._attributes = abi.QpAttr(cap=cap)
         self._send_slots = Slots(cap.max_send_wr)
-        self._sends: dict[WorkRequest, tuple[Posted, Mapped]] = {}
+        self._sends: dict[WorkRequest, tuple[Posted, Buffers]] = {}
         self._held: list[WorkRequest] = []  # from one that cannot be sent, until its turn comes
         self._revoked = set[WorkRequest]()  # their memory was deregistered after they were posted
         self._faulted: WorkRequest | None = None  # the one of those that ended the queue pair
@@ -134,7 +141,7 @@ class Qp(Resource):
         del self._pd.queues[self]
         self._command.sending.discard(self)
         self._qp.modify_to_error()
-        self._context.withdraw(self._handle)
+        self._context.withdraw(self.handle)
         for cq in {self._send_cq, self._receive_cq}:
             cq.on_overrun.remove(self._on_overrun)
 
@@ -248,7 +255,7 @@ class Qp(Resource):
 
     def _report(self, event: Event) -> None:
         if not self._is_destroyed:
-            self._context.report(self._handle, event)
+            self._context.report(self.handle, event)
 
     # Posting.
 
@@ -260,13 +267,14 @@ class Qp(Resource):
             request.length -= abi.GRH_BYTES
         self._qp.post(request)
 
-    def post_sends(self, batch: Sequence[Posted], find_ah: Callable[[int], Ah]) -> None:
+    def post_sends(self, batch: Sequence[Posted]) -> None:
         """All of them, or none."""
         if self.state not in _TAKES_SENDS:
             raise Refusal(f"the queue pair is in {self.state.name}, not RTS")
         self._send_slots.check_room(len(batch))
-        made = [self._request_for(posted, find_ah) for posted in batch]
+        made = [self._request_for(posted) for posted in batch]
         self._send_slots.taken += len(batch)
+        self._context.process.doorbell.queue = self
         self._command.sending.add(self)
         self._command.last_send = self._adapter.nic.engine.now
         for posted, (request, buffer) in zip(batch, made, strict=True):
@@ -278,6 +286,17 @@ class Qp(Resource):
         if any(request.awaits_response() for request, _ in made):
             self._check_read_depth()
         self._fail_if_due()
+
+    def room_once_polled(self) -> int:
+        """For sends that cannot be refused. One of UD can, for its address handle."""
+        is_open = self.state == State.RTS and self.service != UD
+        return self._send_slots.room_once_polled(len(self._sends)) if is_open else 0
+
+    def post_accepted(self, batch: bytes) -> None:
+        """What the library has accepted by itself. The process may have been killed since."""
+        if not self._is_destroyed:
+            self.post_sends(posted_in(batch))
+            self._command.refusal = None
 
     def _check_read_depth(self) -> None:
         """The peer refuses the excess only if it still holds the others, so a run may be lucky."""
@@ -293,9 +312,7 @@ class Qp(Resource):
         if hazard not in hazards and sum(each.awaits_response() for each in self._sends) > depth:
             hazards[hazard] = None
 
-    def _request_for(
-        self, posted: Posted, find_ah: Callable[[int], Ah]
-    ) -> tuple[WorkRequest, Mapped]:
+    def _request_for(self, posted: Posted) -> tuple[WorkRequest, Buffers]:
         cap = self.init.cap
         if posted.opcode >= len(abi.OPCODES):
             raise Unsupported(f"a work request with opcode {posted.opcode}")
@@ -311,9 +328,9 @@ class Qp(Resource):
         segments, length = self._pd.segments(sges, to_write=operation >= work.READ)
         length = len(posted.data) if is_inline else length
         request = WorkRequest(operation, length, posted.remote_addr, posted.rkey)
-        buffer = Mapped(self._context.dma, segments or [])
+        buffer = Buffers(self._context.dma, segments or [])
         if operation <= work.READ:
-            request.data = bytearray(posted.data) if is_inline else buffer
+            request.data = bytearray(posted.data) if is_inline else Mapped(buffer)
         elif operation == work.FETCH_ADD:
             request.swap_or_add = posted.compare_add
         else:
@@ -327,7 +344,7 @@ class Qp(Resource):
         longest = work.MAX_MESSAGE_BYTES
         if self.service == UD:
             longest = self._adapter.tables.fabric.mtu
-            request.datagram = self._datagram(posted, find_ah(posted.ah))
+            request.datagram = self._datagram(posted, self._find_ah(posted.ah))
         if segments is None:
             request.error = work.LOCAL_PROTECTION_ERROR
         elif length > longest or (operation > work.READ and length != work.ATOMIC_BYTES):
@@ -384,7 +401,7 @@ class Qp(Resource):
         if request is self._faulted:
             request.error = work.LOCAL_PROTECTION_ERROR
         if request.operation > work.READ and not request.error:
-            buffer[0:] = request.original.to_bytes(work.ATOMIC_BYTES, "little")
+            buffer.write(0, request.original.to_bytes(work.ATOMIC_BYTES, "little"))
         is_signalled = request.error or posted.flags & abi.SIGNALED or self.init.sq_sig_all
         self._send_slots.complete(self._send_cq if is_signalled else None)
         if is_signalled:
@@ -405,10 +422,10 @@ class Qp(Resource):
         if request.immediate != work.NO_IMMEDIATE:
             fields = {"flags": abi.WITH_IMMEDIATE, "immediate": int(request.immediate).to_bytes(4)}
         if (source := request.datagram) is not None and request.data is not None:
-            buffer[abi.GRH_BYTES :] = bytes(request.data)
+            buffer.write(abi.GRH_BYTES, bytes(request.data))
             fields["source"] = source
             if source.path.framing != INFINIBAND:
-                buffer[0:] = _network_header(source, request.length)
+                buffer.write(0, _network_header(source, request.length))
                 fields["flags"] = fields.get("flags", 0) | abi.WITH_GRH
             request.length += abi.GRH_BYTES
         opcode = abi.RECEIVED_WRITE if request.flags & work.WRITTEN else abi.RECEIVED

@@ -10,7 +10,7 @@ from emu.nic.host_interface import CallbackTransfer
 from emu.workloads.commands import abi
 from emu.workloads.commands.abi import Event, Refusal
 from emu.workloads.commands.adapter import Adapter
-from emu.workloads.commands.dma import Dma, Mapped, MappedRegion, Segments
+from emu.workloads.commands.dma import Buffers, Dma, Mapped, MappedRegion, Segments
 from emu.workloads.commands.scheduler import Scheduler
 from emu.workloads.commands.tasks import EventPipe, Process
 from protocols.transport import memory, work
@@ -234,6 +234,9 @@ class Slots:
             reason = f"all {self.size} slots are taken until their completions are polled"
             raise Refusal(reason, errno.ENOMEM)
 
+    def room_once_polled(self, outstanding: int) -> int:
+        return self.size - outstanding - self._unsignalled
+
     def complete(self, cq: Cq | None) -> None:
         """Call before the completion, if there is one, is added to `cq`."""
         self._unsignalled += 1
@@ -282,7 +285,7 @@ class Receives:
         self._pd = pd
         self.slots = Slots(size)
         self.most_sges = most_sges
-        self.posted: dict[WorkRequest, tuple[Posted, Mapped]] = {}
+        self.posted: dict[WorkRequest, tuple[Posted, Buffers]] = {}
 
     def admit(self, posted: Posted) -> WorkRequest:
         if posted.sges > self.most_sges:
@@ -291,7 +294,8 @@ class Receives:
         self.slots.taken += 1
         segments, length = self._pd.segments(posted.data, to_write=True)
         request = WorkRequest(work.RECEIVE, length)
-        request.data = buffer = Mapped(self._pd.context.dma, segments or [])
+        buffer = Buffers(self._pd.context.dma, segments or [])
+        request.data = Mapped(buffer)
         if segments is None:
             request.error = work.LOCAL_PROTECTION_ERROR
         self.posted[request] = posted, buffer

@@ -20,6 +20,7 @@ from typing import Protocol
 from emu.engine.events import Engine, Timer
 from emu.fabric.device import Ledger
 from emu.workloads.commands import linux
+from emu.workloads.commands.doorbell import Doorbell
 from emu.workloads.commands.tasks import (
     Command,
     Futex,
@@ -34,7 +35,7 @@ from protocols.clock import MICROSECOND, MILLISECOND, NANOSECOND, NEVER, SECOND
 
 UPTIME_NS = 1000 * 10**9  # when the workloads start
 
-_TURN = struct.Struct("QQQqqQ")  # `struct turn` of rdmalab.h
+_TURN = struct.Struct("QQQqqQ")  # `struct turn` of rdmalab.h, up to its doorbell
 _EVENT, _TIMEOUT = Woken.EVENT, Woken.TIMEOUT  # Python 3.11 is slow to find an enum's members
 _SERIAL = attrgetter("serial")
 _PROBE = signal.SIGURG
@@ -308,6 +309,7 @@ class Scheduler:
 
     def _serve(self, thread: Thread) -> None:
         assert thread.call is not None
+        thread.process.doorbell.flush()
         step: Wait | int
         try:
             if thread.routine is not None:
@@ -341,13 +343,16 @@ class Scheduler:
         horizon = now + min(max(200, (now - thread.first_read) // 16), 10**7)
         polls = thread.empty_polls, process.free_polls
         _TURN.pack_into(self._turn, 0, now, horizon, thread.clock_reads, *polls, 0)
-        thread.probe_after = None if result in (linux.CONTINUE, linux.RESTART) else 0
+        thread.probe_after = None if result in (linux.CONTINUE, linux.RESTART) else 0.0
         thread.turns += _TURNS_IN_A_FORK if thread.is_forking else 1
         if thread.is_forking or not thread.turns % 1024:
             self._check_cpu(thread, linux.activity(thread.tid).cpu_seconds)
+        if len(process.threads) == 1 and not (thread.is_forking or self._in_kernel):  # it is alone
+            process.doorbell.open()
         process.command.started.listener.answer(call, result)
         self._running.append(thread)
         self._settle(thread, now)
+        process.doorbell.close(now)
 
     def _settle(
         self, resumed: Thread | None, began: int = 0, alarmed: Process | None = None
@@ -428,7 +433,7 @@ class Scheduler:
             if thread.is_exiting and len(process.threads) > 1:
                 self._on_thread_end(thread)
         elif state == "R":
-            thread.blocked_for = 0
+            thread.blocked_for = 0.0
             self._check_cpu(thread, cpu)
             if thread.probe_after is None:  # a probe must not cut short the call that it makes
                 thread.probe_after = user_seconds + _SURELY_BACK_SECONDS
@@ -498,7 +503,8 @@ class Scheduler:
     def _adopt(self, command: Command, tid: int) -> Thread:
         pid = int(linux.status(tid)[b"Tgid"])
         if pid not in self._processes:
-            self._processes[pid] = Process(command, pid)
+            doorbell = Doorbell(self.engine, self._turn, self.time_of)
+            self._processes[pid] = Process(command, pid, doorbell)
         thread = self._threads[tid] = Thread(self._processes[pid], tid, next(self._serials))
         thread.timer = Timer(self.engine, partial(self._on_timer, thread))
         thread.process.threads.append(thread)
@@ -522,7 +528,7 @@ class Scheduler:
     def _stand_down(self, thread: Thread) -> None:
         self._end_wait(thread)
         self._in_kernel.pop(thread, None)
-        thread.blocked_for = 0
+        thread.blocked_for = 0.0
         if thread.call is None:
             if thread in self._running:
                 self._running.remove(thread)

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from emu.engine.events import Timer
 from emu.workloads.commands import linux
+from emu.workloads.commands.doorbell import Doorbell
 from emu.workloads.commands.sandbox import Started
 from emu.workloads.programs.run import ProgramRun
 from protocols.clock import NEVER
@@ -78,9 +79,10 @@ class Command:
 
 
 class Process:
-    def __init__(self, command: Command, pid: int) -> None:
+    def __init__(self, command: Command, pid: int, doorbell: Doorbell) -> None:
         self.command = command
         self.pid = pid
+        self.doorbell = doorbell
         self.pidfd = linux.pidfd_open(pid)
         self.memory = linux.Memory(pid)
         self.threads: list[Thread] = []

@@ -1,5 +1,6 @@
 """Cuts a message into packets, for RC and UC."""
 
+from collections.abc import Sequence
 from typing import Final
 
 from mypy_extensions import i64
@@ -60,7 +61,8 @@ def solicit(packet: RdmaPacket, request: WorkRequest) -> None:
         packet.flags |= SOLICITED_EVENT
 
 
-def attach_payload(packet: RdmaPacket, data: bytearray | None, offset: i64) -> None:
+def attach_payload(packet: RdmaPacket, data: Sequence[int] | None, offset: i64) -> None:
+    """A command's buffer is cut into bytes, which need no second copy."""
     if data is None:
         packet.payload_position = offset
     else:

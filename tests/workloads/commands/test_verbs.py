@@ -11,6 +11,7 @@ import rdmalab
 from emu.runners.tools.installation import search_path
 from emu.workloads.commands import abi
 from emu.workloads.commands.build import find_library
+from emu.workloads.commands.ibverbs import IbVerbs
 from support.captures import capture_bytes
 from support.commands import (
     PROGRAMS,
@@ -44,6 +45,28 @@ def test_a_port_tells_of_its_link(verbs, fabric):
 
 def test_processes_that_share_memory_see_each_others_peers_writes(verbs):
     complete(on_star(), {"h0": f"{verbs} shared_memory"})
+
+
+def test_sends_that_need_no_call_leave_when_those_with_one_do(verbs, tmp_path, monkeypatch):
+    """A process with two threads makes a call for each."""
+    post_send, calls = IbVerbs.ibv_post_send, []
+
+    def counted(self, thread, handle, batch, length, out):
+        calls[-1] += 1
+        return post_send(self, thread, handle, batch, length, out)
+
+    monkeypatch.setattr(IbVerbs, "ibv_post_send", counted)
+    for case in ("stream_of_sends", "stream_beside_a_thread"):
+        calls.append(0)
+        complete(on_star(), {"h0": f"{verbs} {case}"}, out=tmp_path / case)
+    alone, beside = map(capture_bytes, sorted(tmp_path.iterdir()))
+    assert alone == beside
+    assert calls[1] == 20 * 10 + 5 and calls[0] < calls[1] / 3
+
+
+def test_a_crash_right_after_sends_is_the_programs_failure(verbs):
+    result = rdmalab.run(on_star(), commands={"h0": f"{verbs} crash_after_sends"})
+    assert result.reason == "verbs on h0 failed with a signal, Illegal instruction"
 
 
 def test_more_reads_than_the_peer_agreed_to_fail_and_are_pointed_out(verbs):

@@ -38,7 +38,8 @@ struct batch {
 
 struct qp {
     struct ibv_qp_ex extended;
-    struct batch batch; /* between ibv_wr_start and ibv_wr_complete */
+    struct batch batch;   /* between ibv_wr_start and ibv_wr_complete */
+    struct request usual; /* the last send that the emulator accepted */
 };
 
 void set_work_calls(struct ibv_context_ops *ops);

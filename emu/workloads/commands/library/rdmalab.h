@@ -22,7 +22,14 @@ struct turn {
     uint64_t clock_reads; /* since the thread last did any work */
     int64_t empty_polls;  /* that it may still make before it waits */
     int64_t free_polls;   /* that it may make after any work */
-    uint64_t has_worked;  /* it took a completion */
+    uint64_t has_worked;  /* it took a completion, or posted */
+    /* Sends that the thread may post without a call. doorbell.py opens and empties it. */
+    struct doorbell {
+        const void *qp;
+        uint64_t room; /* in its send queue, once its completion queue is empty */
+        uint64_t used;
+        char posts[4000]; /* each a time, a length and a batch */
+    } doorbell;
 };
 extern struct turn *turn;
 

@@ -276,7 +276,7 @@ EXPORT int ibv_destroy_srq(struct ibv_srq *srq) { return destroyed(srq, CALL(srq
 
 EXPORT struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *init)
 {
-    struct qp *qp = NEW(struct qp, .batch = {0});
+    struct qp *qp = NEW(struct qp, .usual.opcode = UINT32_MAX); /* nothing has been accepted yet */
     qp->extended.qp_base = (struct ibv_qp){
         .context = pd->context, .qp_context = init->qp_context, .pd = pd, .send_cq = init->send_cq,
         .recv_cq = init->recv_cq, .srq = init->srq, .qp_type = init->qp_type};

@@ -55,6 +55,53 @@ static int post(const char *call, void *queue, struct batch *batch, uint32_t *ac
     return error;
 }
 
+static void note_work(void)
+{
+    turn->has_worked = true;
+    turn->clock_reads = 0;
+    turn->empty_polls = turn->free_polls;
+}
+
+static bool is_empty(const struct cq *cq) { return cq->ring->head == cq->ring->tail; }
+
+/* In all for which RC or UC could refuse it. */
+static bool is_alike(const struct request *one, const struct request *other)
+{
+    return one->opcode == other->opcode && one->sges == other->sges &&
+           one->bytes_after == other->bytes_after &&
+           !((one->flags ^ other->flags) & IBV_SEND_INLINE);
+}
+
+/* False if the batch needs a call. */
+static bool ring_doorbell(struct qp *qp, struct batch *batch)
+{
+    struct doorbell *doorbell = &turn->doorbell;
+    uint64_t header[] = {turn->now, batch->length};
+    bool has_room = doorbell->qp == qp && doorbell->room &&
+                    is_empty((struct cq *)qp->extended.qp_base.send_cq) &&
+                    doorbell->used + sizeof header + batch->length <= sizeof doorbell->posts;
+    if (!has_room || !batch->length || batch->last || !is_alike(newest(batch), &qp->usual))
+        return false;
+    memcpy(doorbell->posts + doorbell->used, header, sizeof header);
+    memcpy(doorbell->posts + doorbell->used + sizeof header, batch->bytes, batch->length);
+    doorbell->used += sizeof header + batch->length;
+    doorbell->room--;
+    batch->length = 0;
+    note_work();
+    return true;
+}
+
+static int post_sends(const char *call, struct qp *qp, struct batch *batch, uint32_t *accepted)
+{
+    if (ring_doorbell(qp, batch))
+        return 0;
+    struct request last = batch->length ? *newest(batch) : qp->usual;
+    int error = post(call, qp, batch, accepted);
+    if (!error)
+        qp->usual = last;
+    return error;
+}
+
 static void add_send(struct batch *batch, const struct ibv_qp *qp, const struct ibv_send_wr *wr)
 {
     struct request request = {.wr_id = wr->wr_id, .opcode = wr->opcode, .flags = wr->send_flags,
@@ -87,7 +134,7 @@ static int post_send(struct ibv_qp *qp, struct ibv_send_wr *list, struct ibv_sen
     uint32_t accepted = 0;
     for (struct ibv_send_wr *wr = list; wr; wr = wr->next)
         add_send(&batch, qp, wr);
-    int error = post("ibv_post_send", qp, &batch, &accepted);
+    int error = post_sends("ibv_post_send", (struct qp *)qp, &batch, &accepted);
     if (error)
         for (*bad = list; accepted--;)
             *bad = (*bad)->next;
@@ -190,7 +237,7 @@ static void wr_abort(struct ibv_qp_ex *qp)
 
 static int wr_complete(struct ibv_qp_ex *qp)
 {
-    int error = post("ibv_wr_complete", qp, batch_of(qp), NULL);
+    int error = post_sends("ibv_wr_complete", (struct qp *)qp, batch_of(qp), NULL);
     pthread_mutex_unlock(&qp->qp_base.mutex);
     return error;
 }
@@ -218,19 +265,16 @@ void set_builder_calls(struct ibv_qp_ex *qp)
 
 static bool take(struct cq *cq, struct completion *completion)
 {
-    struct completion_ring *ring = cq->ring;
-    if (ring->head == ring->tail)
+    if (is_empty(cq))
         return false;
-    *completion = ring->entries[ring->head++ % cq->plain.cqe];
-    turn->has_worked = true;
-    turn->clock_reads = 0;
-    turn->empty_polls = turn->free_polls;
+    *completion = cq->ring->entries[cq->ring->head++ % cq->plain.cqe];
+    note_work();
     return true;
 }
 
 static void wait_if_idle(struct cq *cq)
 {
-    if (cq->ring->head == cq->ring->tail && --turn->empty_polls < 0)
+    if (is_empty(cq) && --turn->empty_polls < 0)
         CALL_AS("idle");
 }
 

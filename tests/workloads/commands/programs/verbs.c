@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 #include <infiniband/verbs.h>
 #include <poll.h>
+#include <pthread.h>
 #include <sys/mman.h>
 #include <sys/wait.h>
 
@@ -188,6 +189,50 @@ static void full_send_queue(void)
     for (int at = 0; at < 4; at++)
         list[at] = request(IBV_WR_RDMA_WRITE, &one, 0), list[at].next = at < 3 ? list + at + 1 : 0;
     CHECK(ibv_post_send(a, list, &bad) == ENOMEM && bad == list + 3);
+}
+
+/* The library takes most of these without a call, and must refuse the same ones. */
+static void stream_of_sends(void)
+{
+    pair(IBV_QPT_UC, NULL);
+    for (int round = 0; round < 20; round++) {
+        for (int count = 0; count < 8; count++) {
+            struct ibv_sge byte = sge(memory.near + round + count, 1);
+            int flags = IBV_SEND_INLINE | (count % 4 == 3 ? IBV_SEND_SIGNALED : 0);
+            struct ibv_send_wr wr = request(IBV_WR_RDMA_WRITE, &byte, flags);
+            wr.wr_id = count, wr.wr.rdma.remote_addr += round;
+            CHECK(!post(wr));
+            for (int64_t until = now_ns() + 7 * round; now_ns() < until;)
+                ;
+        }
+        CHECK(post_plain(IBV_WR_RDMA_WRITE, 1, IBV_SEND_INLINE) == ENOMEM);
+        usleep(100);
+        CHECK(post_plain(IBV_WR_RDMA_WRITE, 1, IBV_SEND_INLINE) == ENOMEM);
+        CHECK(next(sent).wr_id == 3 && next(sent).wr_id == 7 && memory.far[round] == round + 7);
+    }
+    CHECK(!post_plain(IBV_WR_RDMA_WRITE, 16, 0) && post_plain(IBV_WR_RDMA_READ, 16, 0) == EINVAL);
+    if (!fork())
+        _exit(post_plain(IBV_WR_RDMA_WRITE, 16, 0));
+    int status;
+    CHECK(wait(&status) > 0 && WEXITSTATUS(status) == EINVAL);
+    CHECK(!post_plain(IBV_WR_RDMA_WRITE, 16, 0) && !move(a, IBV_QPS_RESET, IBV_QP_STATE));
+    CHECK(post_plain(IBV_WR_RDMA_WRITE, 16, 0) == EINVAL);
+}
+
+static void *sleep_long(void *unused) { return sleep(10), unused; }
+
+static void stream_beside_a_thread(void)
+{
+    CHECK(!pthread_create(&(pthread_t){0}, NULL, sleep_long, NULL));
+    stream_of_sends();
+}
+
+static void crash_after_sends(void)
+{
+    pair(IBV_QPT_RC, NULL);
+    for (int count = 0; count < 4; count++)
+        CHECK(now_ns() && !post_plain(IBV_WR_RDMA_WRITE, 8, 0));
+    __builtin_trap();
 }
 
 static void solicited_events(void)
@@ -553,6 +598,7 @@ int main(int argc, char **argv)
     CASE(atomics, 1);
     CASE(fence, 1);
     CASE(full_send_queue, 1);
+    CASE(stream_of_sends, 1);
     CASE(solicited_events, 1);
     CASE(shared_receives, 1);
     CASE(local_errors, 1);
@@ -571,6 +617,8 @@ int main(int argc, char **argv)
     CASE(two_contexts, 1);
     CASE(shared_memory, 0);
     CASE(too_many_reads, 0);
+    CASE(stream_beside_a_thread, 0);
+    CASE(crash_after_sends, 0);
     CASE(multicast, 0);
     CASE(unarmed, 0);
     CASE(port_events, 0);
