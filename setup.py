@@ -65,6 +65,7 @@ UNITS = {
     "commands": [
         "emu/workloads/commands/dma.py",
         "emu/workloads/commands/doorbell.py",
+        "emu/workloads/commands/linux.py",
         "emu/workloads/commands/queue*.py",
         "emu/workloads/commands/scheduler.py",
         "emu/workloads/commands/tasks.py",

@@ -83,7 +83,7 @@ class Recorder:
         self._lag = lag
         self._budget_bytes = budget_bytes
         self._files: list[_NodeFile] = []
-        self._blocks: dict[int, pcapng.PacketBlocks] = {}  # by the length of the frame
+        self._blocks: list[pcapng.PacketBlocks | None] = []  # by the length of the frame
         self._unflushed_bytes = 0
         self._flush_bytes = 0
         self._total_bytes = 0
@@ -103,7 +103,9 @@ class Recorder:
         path.write_bytes(header)
 
     def blocks_for(self, length: int) -> pcapng.PacketBlocks:
-        if (blocks := self._blocks.get(length)) is None:
+        if length >= len(self._blocks):
+            self._blocks += [None] * (length + 1 - len(self._blocks))
+        if (blocks := self._blocks[length]) is None:
             kept = length
             if self.snap_length is not None and length > _ALWAYS_WHOLE_BYTES:
                 kept = min(length, self.snap_length)

@@ -1,4 +1,4 @@
-"""What Linux offers for running another process's system calls: seccomp, pidfds and /proc."""
+"""What Linux offers for running another process's calls: seccomp, pidfds and its memory."""
 
 import ctypes
 import errno
@@ -8,8 +8,7 @@ import select
 import struct
 from collections.abc import Iterable
 from contextlib import suppress
-from pathlib import Path
-from typing import NamedTuple, NoReturn
+from typing import NoReturn
 
 # Results that are no call's own.
 CONTINUE = 1 << 70  # let the kernel make the call
@@ -99,11 +98,9 @@ def readable(descriptors: Iterable[int], microseconds: int) -> list[int]:
     return [each for each, _, events in _POLL_ENTRY.iter_unpack(buffer) if events & 1]
 
 
-class Call(NamedTuple):
-    id: int
-    tid: int
-    number: int
-    arguments: tuple[int, ...]
+class Call:
+    def __init__(self, id: int, tid: int, number: int, arguments: tuple[int, ...]) -> None:
+        self.id, self.tid, self.number, self.arguments = id, tid, number, arguments
 
 
 class Listener:
@@ -188,59 +185,6 @@ class Memory:
     def close(self) -> None:
         os.close(self._file)
         self._file = -1
-
-
-def proc(tid: int, name: str) -> bytes:
-    """Empty once the thread has gone."""
-    try:
-        file = os.open(f"/proc/{tid}/task/{tid}/{name}", os.O_RDONLY)
-        try:
-            return os.read(file, 65536)
-        finally:
-            os.close(file)
-    except OSError:
-        return b""
-
-
-def status(tid: int) -> dict[bytes, bytes]:
-    return dict(line.partition(b":\t")[::2] for line in proc(tid, "status").splitlines())
-
-
-class Activity(NamedTuple):
-    state: str  # the letter that ps shows
-    user_seconds: float = 0
-    cpu_seconds: float = 0
-
-
-def activity(tid: int) -> Activity:
-    fields = proc(tid, "stat").rpartition(b") ")[2].split()
-    if not fields:
-        return Activity("X")
-    user, system = (int(each) / os.sysconf("SC_CLK_TCK") for each in fields[11:13])
-    return Activity(fields[0].decode(), user, user + system)
-
-
-def pending_signals(tid: int) -> tuple[int, int, int]:
-    """Masks of those for the thread, those for its process, and those that it blocks."""
-    fields = status(tid)
-    own, shared, blocked = (
-        int(fields.get(key, b"0"), 16) for key in (b"SigPnd", b"ShdPnd", b"SigBlk")
-    )
-    return own, shared, blocked
-
-
-def blocking_call(tid: int) -> int:
-    """The number of the system call in which it sleeps, or -1."""
-    word = proc(tid, "syscall").partition(b" ")[0]
-    return int(word) if word.isdigit() else -1
-
-
-def offspring(pid: int, tid: int) -> list[int]:
-    """The threads of its process, and its children."""
-    with suppress(OSError):
-        threads = [int(path.name) for path in Path(f"/proc/{pid}/task").iterdir()]
-        return threads + [int(each) for each in proc(tid, "children").split()]
-    return []
 
 
 def await_exit_notices() -> None:

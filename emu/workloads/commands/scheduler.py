@@ -19,7 +19,7 @@ from typing import Protocol
 
 from emu.engine.events import Engine, Timer
 from emu.fabric.device import Ledger
-from emu.workloads.commands import linux
+from emu.workloads.commands import linux, proc
 from emu.workloads.commands.doorbell import Doorbell
 from emu.workloads.commands.tasks import (
     Command,
@@ -346,7 +346,7 @@ class Scheduler:
         thread.probe_after = None if result in (linux.CONTINUE, linux.RESTART) else 0.0
         thread.turns += _TURNS_IN_A_FORK if thread.is_forking else 1
         if thread.is_forking or not thread.turns % 1024:
-            self._check_cpu(thread, linux.activity(thread.tid).cpu_seconds)
+            self._check_cpu(thread, proc.activity(thread.tid).cpu_seconds)
         if len(process.threads) == 1 and not (thread.is_forking or self._in_kernel):  # it is alone
             process.doorbell.open()
         process.command.started.listener.answer(call, result)
@@ -421,13 +421,13 @@ class Scheduler:
             return
 
     def _has_probe_pending(self, thread: Thread) -> bool:
-        own, _, blocked = linux.pending_signals(thread.tid)
+        own, _, blocked = proc.pending_signals(thread.tid)
         thread.is_probed = bool((own & ~blocked) >> _PROBE - 1 & 1)
         return thread.is_probed
 
     def _examine(self, thread: Thread, waited: float) -> None:
         """A thread that makes no call has exited, sleeps in the kernel, computes or spins."""
-        state, user_seconds, cpu = linux.activity(thread.tid)
+        state, user_seconds, cpu = proc.activity(thread.tid)
         process = thread.process
         if state in "ZX":
             if thread.is_exiting and len(process.threads) > 1:
@@ -440,7 +440,7 @@ class Scheduler:
             if user_seconds >= thread.probe_after:
                 thread.is_probed = True
                 linux.signal_thread(process.pid, thread.tid, _PROBE)
-        elif self._is_in_kernel(thread, number := linux.blocking_call(thread.tid)):
+        elif self._is_in_kernel(thread, number := proc.blocking_call(thread.tid)):
             self._running.remove(thread)
             self._in_kernel[thread] = number
             self._find_offspring(thread)
@@ -461,10 +461,10 @@ class Scheduler:
         is_vfork = _KERNEL_WAITS.get(number) == "vfork"
         return (
             number in _KERNEL_WAITS
-            and linux.activity(thread.tid).state == ("D" if is_vfork else "S")
-            and linux.blocking_call(thread.tid) == number
+            and proc.activity(thread.tid).state == ("D" if is_vfork else "S")
+            and proc.blocking_call(thread.tid) == number
             and not linux.readable([thread.process.command.started.listener.descriptor], 0)
-            and linux.activity(thread.tid).state != "R"
+            and proc.activity(thread.tid).state != "R"
         )
 
     def _check_cpu(self, thread: Thread, cpu: float) -> None:
@@ -483,7 +483,7 @@ class Scheduler:
         for process in self._processes.values():
             taken = 0  # of the signals to the process, each of which goes to one thread
             for thread in process.threads:
-                own, shared, blocked = linux.pending_signals(thread.tid)
+                own, shared, blocked = proc.pending_signals(thread.tid)
                 pending = (own | shared & ~taken) & ~blocked & ~(1 << _PROBE - 1)
                 taken |= ~blocked
                 # The kernel marks a fatal signal as SIGKILL. A thread that has taken it runs.
@@ -501,7 +501,7 @@ class Scheduler:
     # Births and deaths.
 
     def _adopt(self, command: Command, tid: int) -> Thread:
-        pid = int(linux.status(tid)[b"Tgid"])
+        pid = int(proc.status(tid)[b"Tgid"])
         if pid not in self._processes:
             doorbell = Doorbell(self.engine, self._turn, self.time_of)
             self._processes[pid] = Process(command, pid, doorbell)
@@ -519,10 +519,10 @@ class Scheduler:
         if not thread.is_forking:
             return
         thread.is_forking = False
-        for tid in linux.offspring(thread.process.pid, thread.tid):
-            if tid not in self._threads and linux.activity(tid).state not in "ZX":
+        for tid in proc.offspring(thread.process.pid, thread.tid):
+            if tid not in self._threads and proc.activity(tid).state not in "ZX":
                 with suppress(OSError, KeyError):
-                    if linux.proc(tid, "auxv"):  # else it is on its way out
+                    if proc.read(tid, "auxv"):  # else it is on its way out
                         self._running.append(self._adopt(thread.process.command, tid))
 
     def _stand_down(self, thread: Thread) -> None:

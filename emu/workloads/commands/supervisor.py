@@ -27,7 +27,7 @@ from emu.scenario.scenario import Scenario
 from emu.scenario.tables.commands import command_line, hosts_of
 from emu.scenario.tables.transfers import priority_of
 from emu.transports.connections import Connector
-from emu.workloads.commands import init, linux
+from emu.workloads.commands import init, linux, proc
 from emu.workloads.commands.abi import Unsupported
 from emu.workloads.commands.adapter import Adapter
 from emu.workloads.commands.build import Unavailable, find_library
@@ -334,7 +334,7 @@ class CommandSupervisor:
         is_alone = len(ranks.hosts) > 1 and command not in ranks.joined
         if is_alone and _MPI.search(Path(f"/proc/{process.pid}/maps").read_bytes()):
             command.unsupported[_OTHER_MPI] = None
-        if sent := _SENT_BYTES.search(linux.proc(process.pid, "net/dev")):
+        if sent := _SENT_BYTES.search(proc.read(process.pid, "net/dev")):
             self._tcp_bytes[command.run.host] = int(sent[1])
         return TEARDOWN_TIME if process in self._verbs and command.sending else 0
 

@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 
-from emu.workloads.commands import linux
+from emu.workloads.commands import linux, proc
 from emu.workloads.commands.linux import CONTINUE, CONTINUE_SAFELY, RESTART, signed
 from emu.workloads.commands.scheduler import Scheduler
 from emu.workloads.commands.tasks import (
@@ -289,7 +289,7 @@ class SystemCalls:
         """At the first call that follows, whether or not it worked."""
         process = thread.process
         process.is_loading = False
-        vector = dict(struct.iter_unpack("QQ", linux.proc(thread.tid, "auxv")))
+        vector = dict(struct.iter_unpack("QQ", proc.read(thread.tid, "auxv")))
         memory = linux.Memory(process.pid)
         if memory.read(vector.get(_AT_RANDOM, 0), len(_LOADER_SEED)) == _LOADER_SEED:
             memory.close()
@@ -306,7 +306,7 @@ class SystemCalls:
     def _on_static_binary(self, thread: Thread) -> None:
         """One that a script starts may be a mere helper, and is left to run."""
         command = thread.process.command
-        name = linux.proc(thread.tid, "comm").decode(errors="replace").strip()
+        name = proc.read(thread.tid, "comm").decode(errors="replace").strip()
         if thread.process.pid == command.started.pid:
             cause = "which the verbs library cannot be loaded into; link it without -static"
             self._scheduler.kill(command, f"a static binary, {cause}")

@@ -62,8 +62,8 @@ def solicit(packet: RdmaPacket, request: WorkRequest) -> None:
 
 
 def attach_payload(packet: RdmaPacket, data: Sequence[int] | None, offset: i64) -> None:
-    """A command's buffer is cut into bytes, which need no second copy."""
     if data is None:
         packet.payload_position = offset
     else:
-        packet.payload = bytes(data[offset : offset + packet.payload_length])
+        cut = data[offset : offset + packet.payload_length]
+        packet.payload = cut if isinstance(cut, bytes) else bytes(cut)  # a command's is bytes

@@ -47,6 +47,8 @@ def find_bad_icrc(file: FileBytes, packets: Envelopes, whole: Mask) -> Mask:
             mask[offset % header_bytes[rows[0]]] = bits
         seed = 0 if framing == Framing.INFINIBAND_LOCAL else _MASKED_LRH_CRC
         icrc = packets.end[rows] - ICRC_BYTES
+        if is_short[rows].all() and _are_sound(file, packets.icrc_start[rows], mask, seed):
+            continue
         computed = _compute(file, packets.icrc_start[rows], icrc, mask, seed)
         bad[rows] = computed != file.read(icrc, ICRC_BYTES, "<")
     return bad
@@ -61,10 +63,21 @@ def find_bad_vcrc(file: FileBytes, packets: Envelopes, carried: Carried) -> Mask
     return bad
 
 
+def _are_sound(file: FileBytes, start: Ints, mask: NDArray[np.uint8], seed: int) -> bool:
+    """For packets as long as the mask. In one CRC of them all, sound ones are interchangeable."""
+    rows = _masked(file, start, np.append(mask, np.zeros(ICRC_BYTES, np.uint8)))
+    first = rows[0].tobytes()
+    is_sound = crc32(first[:-ICRC_BYTES], seed) == int.from_bytes(first[-ICRC_BYTES:], "little")
+    return is_sound and crc32(rows.data) == crc32(first * len(rows))
+
+
+def _masked(file: FileBytes, start: Ints, mask: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    return sliding_window_view(np.frombuffer(file.data, np.uint8), len(mask))[start] | mask
+
+
 def _compute(file: FileBytes, start: Ints, end: Ints, mask: NDArray[np.uint8], seed: int) -> Ints:
     """Chained `map`s keep the loop over packets inside C, and payloads are never copied."""
-    headers = sliding_window_view(np.frombuffer(file.data, np.uint8), len(mask))[start] | mask
-    header_bytes = headers.view(f"V{len(mask)}").ravel().tolist()
+    header_bytes = _masked(file, start, mask).view(f"V{len(mask)}").ravel().tolist()
     crcs = map(crc32, header_bytes, repeat(seed))
     if (start + len(mask) < end).any():
         spans = map(slice, (start + len(mask)).tolist(), end.tolist())

@@ -9,7 +9,7 @@ from itertools import count
 import pytest
 
 import rdmalab
-from emu.workloads.commands import build, linux
+from emu.workloads.commands import build, proc
 from rdmalab.cli.main import invoke
 from support.commands import compiled, complete, on_star, require_commands
 from support.shell import processes_working_in, wait_until
@@ -58,13 +58,13 @@ def test_the_machines_load_and_cpu_times_stay_hidden(process):
 
 def test_a_short_wait_for_the_disk_after_long_computing_is_no_hang(process, monkeypatch):
     """On a busy machine a thread is long runnable, and may then be seen in any state."""
-    real, looks = linux.activity, count()
+    real, looks = proc.activity, count()
 
     def activity(tid):
         found = real(tid)
         return found._replace(state="D") if found.state == "R" and next(looks) % 2 else found
 
-    monkeypatch.setattr(linux, "activity", activity)
+    monkeypatch.setattr(proc, "activity", activity)
     monkeypatch.setattr("emu.workloads.commands.scheduler._SLOW_DISK_SECONDS", 0)
     assert "failed with a spin" in run(f"{process} busy", compute_limit="50ms").reason
 
