@@ -6,6 +6,7 @@ whether it repeats under load. Needs perftest.
 
 import hashlib
 import json
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -13,6 +14,8 @@ from pathlib import Path
 
 from measure import RDMALAB, Usage, measure, require_compiled
 
+TIMED_RUNS = 9
+WIRES = ("infiniband", "roce")
 MESSAGES, MESSAGE_BYTES = 5000, 65536
 BULK = f'kind="flow", src="h1", dst="h0", size={MESSAGES * MESSAGE_BYTES}, message_size=65536'
 ONE_WAY = 'kind="collective", op="sendrecv", size=4, algorithm="direct"'
@@ -41,7 +44,8 @@ def fingerprint(folder: Path, result: dict) -> str:
 
 
 def compare(folder: Path, fabric: str) -> None:
-    bulk_usage, bulk = run(folder, fabric, f"--set=workload=[{{{BULK}}}]")
+    flow = f"--set=workload=[{{{BULK}}}]"
+    bulk = run(folder, fabric, flow)[1]
     mebibytes = MESSAGES * MESSAGE_BYTES / 2**20 / bulk["flows"][0]["fct_ns"] * 1e9
     one_way = run(folder, fabric, f"--set=workload=[{{{ONE_WAY}}}]")[1]["collectives"][0]["time_ns"]
     for command, column, unit, built_in in (
@@ -49,22 +53,27 @@ def compare(folder: Path, fabric: str) -> None:
         ("ib_send_lat", 4, "us", one_way / 1000),
         ("ib_write_lat", 4, "us", one_way / 1000),
     ):
-        usage, result = perftest(folder, fabric, command)
+        seconds, ratios = [], []
+        for _ in range(TIMED_RUNS):
+            usage, result = perftest(folder, fabric, command)
+            seconds.append(usage.cpu_seconds)
+            ratios.append(usage.cpu_seconds / run(folder, fabric, flow)[0].cpu_seconds)
         printed = figure(result, column)
         print(
             f"{fabric:10} {command:12} {printed:9.2f} {unit:5} {printed / built_in - 1:+.2%} from "
-            f"the built-in workload; {usage.cpu_seconds:.1f} s of CPU, "
-            f"{usage.cpu_seconds / bulk_usage.cpu_seconds:.1f} times the built-in flow's"
+            f"the built-in workload; {statistics.median(seconds):.1f} s of CPU "
+            f"({min(seconds):.1f} to {max(seconds):.1f}), "
+            f"{statistics.median(ratios):.1f} times the built-in flow's"
         )
 
 
-def repeat(folder: Path, repeats: int) -> None:
+def repeat(folder: Path, fabric: str, repeats: int) -> None:
     with subprocess.Popen(["yes"], stdout=subprocess.DEVNULL) as load:
         try:
             for command in ("ib_write_bw", "ib_send_lat", "ib_write_lat"):
-                runs = (perftest(folder, "roce", command)[1] for _ in range(repeats))
+                runs = (perftest(folder, fabric, command)[1] for _ in range(repeats))
                 kinds = {fingerprint(folder, result) for result in runs}
-                print(f"{command}: {repeats} runs under load gave {len(kinds)} distinct result(s)")
+                print(f"{fabric:10} {command:12} {repeats} loaded runs, {len(kinds)} distinct")
         finally:
             load.kill()
 
@@ -72,7 +81,7 @@ def repeat(folder: Path, repeats: int) -> None:
 if __name__ == "__main__":
     require_compiled()
     with tempfile.TemporaryDirectory() as scratch:
-        for wire in ("infiniband", "roce"):
+        for wire in WIRES:
             compare(Path(scratch), wire)
-        if len(sys.argv) > 1:
-            repeat(Path(scratch), int(sys.argv[1]))
+        for wire in WIRES if len(sys.argv) > 1 else ():
+            repeat(Path(scratch), wire, int(sys.argv[1]))
