@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, Generic, Self, TypeVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -53,6 +53,26 @@ class Table:
 
 
 _T = TypeVar("_T", bound=Table)
+
+
+class _Reordered:
+    def __init__(self, table: Table, order: Ints) -> None:
+        self._table, self._order = table, order
+
+    def __len__(self) -> int:
+        return len(self._order)
+
+    def __getitem__(self, rows: Ints | Mask) -> Table:
+        return self._table[self._order[rows]]
+
+    def __getattr__(self, name: str) -> Any:
+        column = vars(self)[name] = getattr(self._table, name)[self._order]
+        return column
+
+
+def reordered(table: _T, order: Ints) -> _T:
+    """All of its rows in that order, for reading. Only the columns that are read are copied."""
+    return table if (order[1:] > order[:-1]).all() else cast(_T, _Reordered(table, order))
 
 
 class Pile(Generic[_T]):

@@ -89,8 +89,9 @@ def _text(value: bytes) -> str:
 
 
 def _read_packets(file: FileBytes, blocks: Ints, order: str, interfaces: list[Interface]) -> Frames:
+    words = np.frombuffer(file.data, order + "u4", len(file.data) // 4)  # blocks start on one
     kind, length, interface, high, low, captured = (
-        file.read(blocks + at, 4, order) for at in range(0, 24, 4)
+        words.take((blocks >> 2) + at, mode="clip").astype(np.int64) for at in range(6)
     )
     if len(blocks) and not interfaces:
         raise CaptureError("a pcapng section has packets but no interface block")

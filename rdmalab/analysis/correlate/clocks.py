@@ -76,7 +76,7 @@ def align_clocks(traffic: Traffic) -> None:
     catalogue = traffic.catalogue
     if len(catalogue.captures) == 1:
         return
-    capture = np.array([port.capture for port in catalogue.ports], np.int64)
+    capture = catalogue.capture_of_port()
     bridges = list(_bridges(_on_cables(traffic, capture), is_cable=True))
     if len(list(_spanning_tree(bridges))) < len(catalogue.captures) - 1:
         bridges += _bridges(_on_paths(traffic.packets, capture), is_cable=False)

@@ -15,6 +15,7 @@ from rdmalab.analysis.columns import (
     Table,
     look_up,
     paired,
+    reordered,
     stable_order,
 )
 from rdmalab.analysis.correlate.matching import (
@@ -70,13 +71,13 @@ _NO_STEPS = Steps(NO_ROWS, NO_ROWS, NO_ROWS != 0, NO_ROWS, NO_ROWS, NO_ROWS)
 
 
 def merge_views(packets: Packets, ports: list[Port]) -> tuple[Transmissions, Steps]:
-    if (packets.order_ns[1:] < packets.order_ns[:-1]).any():
-        packets = packets[np.argsort(packets.order_ns, kind="stable")]
+    by_time = np.argsort(packets.order_ns, kind="stable")
     labels = {port.label for port in ports}
     peer_captured = np.array([port.peer in labels for port in ports], np.bool_)
     # A peer's capture that holds no packet is a view too.
     if _is_one_view(packets) and not peer_captured[packets.port[0]]:
-        return _of_one_view(packets), _NO_STEPS
+        return _of_one_view(packets[by_time]), _NO_STEPS
+    packets = reordered(packets, by_time)
     alike = Groups(identify_damaged(packets))
     paths = trace_paths(packets, alike, ports)
     matched = match_sightings(packets.order_ns, alike, paths)

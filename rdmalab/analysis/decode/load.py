@@ -67,7 +67,7 @@ def load(paths: CapturePaths, options: Options) -> Traffic:
     traffic.others = _in_file_order(traffic.others, catalogue)
     split_merged_views(catalogue, traffic.packets)
     for table in (traffic.packets, traffic.others):
-        table.order_ns = _never_backwards(table)
+        table.order_ns = _never_backwards(table, catalogue)
     catalogue.warnings += _steps_back(traffic)
     return traffic
 
@@ -212,7 +212,7 @@ def _in_file_order(table: _Seen, catalogue: Catalogue) -> _Seen:
     """Each decoder piles up its own, and a rotated capture's files may be given in any order."""
     if len(catalogue.captures) == 1 and (table.frame[1:] > table.frame[:-1]).all():
         return table
-    capture = np.array([port.capture for port in catalogue.ports], np.int64)
+    capture = catalogue.capture_of_port()
     place = capture[table.port] << 40 | table.frame
     return table if (place[1:] > place[:-1]).all() else table[np.argsort(place, kind="stable")]
 
@@ -220,15 +220,16 @@ def _in_file_order(table: _Seen, catalogue: Catalogue) -> _Seen:
 def _steps_back(traffic: Traffic) -> Iterator[str]:
     packets = traffic.packets
     early = np.flatnonzero(packets.time_ns < packets.order_ns)
-    capture = np.array([port.capture for port in traffic.catalogue.ports], np.int64)
+    capture = traffic.catalogue.capture_of_port()
     for row in early[Groups(capture[packets.port[early]]).first]:
         at = traffic.catalogue.reference(packets.port[row], packets.frame[row])
         yield f"{at.capture}: time steps back at frame {at.frame}; file order is used"
 
 
-def _never_backwards(seen: Sightings) -> Ints:
-    time_ns = seen.time_ns
-    if (time_ns[1:] >= time_ns[:-1]).all():
+def _never_backwards(seen: Sightings, catalogue: Catalogue) -> Ints:
+    time_ns, capture = seen.time_ns, catalogue.capture_of_port()
+    steps = np.flatnonzero(time_ns[1:] < time_ns[:-1])
+    if (capture[seen.port[steps]] != capture[seen.port[steps + 1]]).all():
         return time_ns
     order_ns = time_ns.copy()
     for rows in Groups(seen.port * len(Direction) + seen.direction):

@@ -184,6 +184,9 @@ class Catalogue:
         spans = zip(self.spans_ns, self.captures, strict=True)
         return min((first for (first, _), capture in spans if capture.frames), default=0)
 
+    def capture_of_port(self) -> Ints:
+        return np.array([port.capture for port in self.ports], np.int64)
+
     def reference(self, port: int, frame: int) -> FrameReference:
         first = self.ports[port].capture
         files = self.rotations.get(first, [(first, 0)])

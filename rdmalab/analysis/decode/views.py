@@ -82,7 +82,7 @@ def _find_rotations(catalogue: Catalogue, packets: Packets) -> Iterator[list[int
 
 
 def _share_packets(catalogue: Catalogue, packets: Packets, files: list[int]) -> bool:
-    capture = np.array([port.capture for port in catalogue.ports])[packets.port]
+    capture = catalogue.capture_of_port()[packets.port]
     one, other = (packets.identity[capture == each] for each in files[:2])
     return 2 * len(np.intersect1d(one, other)) > min(len(one), len(other))
 

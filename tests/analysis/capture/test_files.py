@@ -53,6 +53,16 @@ def test_a_short_snap_length_keeps_the_sizes_and_leaves_the_icrc_unknown(wire):
     assert any("ICRC of 1 packet is not checked" in line for line in analysis.not_observed)
 
 
+@pytest.mark.parametrize("damaged", [[], [0], [17], [3, 4], range(20)])
+@pytest.mark.parametrize("byte", [-1, -5])  # of the ICRC, and of the AETH
+def test_the_same_damage_is_found_in_any_of_many_acks(wire, damaged, byte):
+    acks = [bytearray(wire.ack(psn)) for psn in range(20)]
+    for index in damaged:
+        acks[index][byte] ^= 1
+    analysis = analyze([wire.pcap([(1000 * at, bytes(ack)) for at, ack in enumerate(acks)])])
+    assert analysis.totals.bad_icrc == len(damaged)
+
+
 def test_a_frame_cut_short_in_a_record_that_claims_to_be_whole_is_not_corrupt(wire):
     analysis = analyze([wire.pcap([(0, wire.send(7)[:243])])])
     assert (analysis.totals.bad_icrc, analysis.captures[0].cut_rdma_packets) == (0, 1)
