@@ -52,8 +52,8 @@ STATUSES = {
 
 REQUEST = struct.Struct("5Q8I")
 SGE = struct.Struct("QII")
-COMPLETION = struct.Struct("Q4I4s3I2HB3xQ")
-RING_HEADER_BYTES = 16
+COMPLETION = struct.Struct("Q4I4s3I2HB3xQQ")
+RING_HEADER_BYTES = 8
 
 
 class State(IntEnum):

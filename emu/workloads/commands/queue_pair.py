@@ -454,7 +454,7 @@ class Qp(Resource):
         entry = abi.COMPLETION.pack(
             *(wr_id, abi.STATUSES[error], opcode, 0, 0 if error else request.length, immediate),
             *(self.number, sender, flags, self._attributes.pkey_index, lid, level),
-            scheduler.nanoseconds(scheduler.engine.now),
+            *(scheduler.nanoseconds(scheduler.engine.now), cq.tail + 1),
         )
         is_solicited = request.operation == work.RECEIVE and request.flags & work.SOLICITED
         cq.add(entry, bool(error or is_solicited))

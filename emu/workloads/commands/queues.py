@@ -176,7 +176,6 @@ class Cq(Resource):
         context.dma.peer_writes.land(before_completion=True)
         context.dma.write(self._place(self._ring, self.tail % self._size), entry)
         self.tail += 1
-        context.dma.write(self._ring + 8, self.tail.to_bytes(8, "little"))
         context.scheduler.wake_idle(context.adapter.nic.name)
         if self._channel and (self._armed_for == "any" or (self._armed_for and is_solicited)):
             self._armed_for = None
@@ -199,7 +198,7 @@ class Cq(Resource):
         for index in range(head, self.tail):
             entry = memory.read(self._place(self._ring, index % self._size), abi.COMPLETION.size)
             memory.write(self._place(ring, index % size), entry)
-        memory.pack("QQ", ring, head, self.tail)
+        memory.pack("Q", ring, head)
         self._ring, self._size = ring, size
 
     def _place(self, ring: int, index: int) -> int:

@@ -5,12 +5,13 @@
 
 #include "rdmalab.h"
 
-/* The emulator adds entries, and then raises `tail`. */
+/* The entry at `head` is new if it has the next number, much as hardware's owner bit tells. */
 struct completion_ring {
-    uint64_t head, tail;
+    uint64_t head;
     struct completion {
         struct ibv_wc wc;
         uint64_t time;
+        uint64_t number; /* from 1 */
     } entries[];
 };
 

@@ -62,7 +62,10 @@ static void note_work(void)
     turn->empty_polls = turn->free_polls;
 }
 
-static bool is_empty(const struct cq *cq) { return cq->ring->head == cq->ring->tail; }
+static bool is_empty(const struct cq *cq)
+{
+    return cq->ring->entries[cq->ring->head % cq->plain.cqe].number != cq->ring->head + 1;
+}
 
 /* In all for which RC or UC could refuse it. */
 static bool is_alike(const struct request *one, const struct request *other)
