@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from emu.fabric.port import Port
 from emu.nic.counters import port_counters
-from protocols.wire.infiniband.datagram import DATA, MAD_BYTES, Datagram
-from protocols.wire.infiniband.mad import Method, Status
+from protocols.wire.infiniband.datagram import DATA, Datagram
+from protocols.wire.infiniband.mad import MAD_BYTES, Method, Status
 
 _CLASS_PORT_INFO = 0x01
 _ALL_PORTS = 0xFF

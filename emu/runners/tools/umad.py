@@ -13,8 +13,8 @@ from itertools import count
 from pathlib import Path
 
 from emu.management.firmware.node import Firmware
-from protocols.wire.infiniband.datagram import MAD_BYTES, Datagram
-from protocols.wire.infiniband.mad import Attribute
+from protocols.wire.infiniband.datagram import Datagram
+from protocols.wire.infiniband.mad import MAD_BYTES, Attribute
 
 _MAGIC = 0xDEADBEEF
 _CONTROL = struct.Struct("=IIII64s")  # magic, client, request, length, data

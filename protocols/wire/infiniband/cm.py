@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from typing import Final, Self
 
-from protocols.wire.infiniband.mad import mtu_code
+from protocols.wire.infiniband.mad import MAD_BYTES, mtu_code
 
 MANAGEMENT_QKEY: Final = 0x80010000
 MAX_CM_RETRIES: Final = 15
@@ -21,7 +21,6 @@ UDP_SPACE: Final = 0x0111
 DATAGRAM: Final = 4
 LOOKUP_REJECTED: Final = 2
 
-_MAD_BYTES: Final = 256
 _CM_CLASS: Final = bytes([1, 0x07, 2, 0x03])  # base version, class, class version, method Send
 _HEADER: Final = struct.Struct(">4s4xQH6xII")  # and both communication ids, which every body has
 _REQUEST: Final = struct.Struct(">QQ8xIIIIHBBHH16s16sIBBBB44xxBH16s16s56s")
@@ -72,11 +71,11 @@ class Message:
 
     def pack(self) -> bytes:
         header = _HEADER.pack(_CM_CLASS, self.transaction, self.kind, self.local_id, self.remote_id)
-        return (header + self.body).ljust(_MAD_BYTES, b"\0")
+        return (header + self.body).ljust(MAD_BYTES, b"\0")
 
     @classmethod
     def unpack(cls, mad: bytes) -> Self | None:
-        if len(mad) != _MAD_BYTES or not mad.startswith(_CM_CLASS):
+        if len(mad) != MAD_BYTES or not mad.startswith(_CM_CLASS):
             return None
         _, transaction, kind, local_id, remote_id = _HEADER.unpack_from(mad)
         return cls(kind, transaction, local_id, remote_id, mad[_HEADER.size :])

@@ -6,7 +6,7 @@ from enum import IntEnum
 from typing import Self
 
 from protocols.wire.infiniband.cm import MANAGEMENT_QKEY
-from protocols.wire.infiniband.mad import MAX_HOPS, Method, Status
+from protocols.wire.infiniband.mad import MAD_BYTES, MAX_HOPS, Method, Status
 from protocols.wire.opcodes import MANAGEMENT_QP, UD_SEND_ONLY
 from protocols.wire.packet import (
     DEFAULT_PKEY,
@@ -18,7 +18,6 @@ from protocols.wire.packet import (
     RdmaPacket,
 )
 
-MAD_BYTES = 256
 DATA = 64  # where an SMP's attribute starts, and a performance MAD's
 ATTRIBUTE_BYTES = 64  # of an SMP
 _RESPONSE = 0x80

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from enum import IntEnum
 from typing import Final, Self
 
+MAD_BYTES: Final = 256
 MAX_HOPS: Final = 63
 LIDS_PER_BLOCK: Final = 64
 MAX_UNICAST_LID: Final = 0xBFFF
