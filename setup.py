@@ -140,6 +140,7 @@ HINTS = {
         "EthernetSwitchPort": "_is_too_long _admit_to_headroom _pause _release_paused",
         "InfinibandPort": "_is_too_long",
         "Nic": "_admits _note_driver",
+        "QueuePairDriver": "time_unsent",
         "QueuePair": "move_to _is_from_peer",
         "Requester": "_on_receiver_not_ready",
         "Responder": "_on_duplicate _fail",

@@ -273,6 +273,9 @@ class Nic(Device):
 
     def set_cut_off(self, is_cut_off: bool) -> None:
         self.is_cut_off = is_cut_off
+        for driver in self._queue_pairs:
+            if driver is not None:
+                driver.time_unsent(self.engine.now)
         if self.on_link_change is not None:
             self.on_link_change()
 

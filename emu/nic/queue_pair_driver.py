@@ -29,6 +29,7 @@ class QueuePairDriver(Driver):
         self._feedback: list[QueuePairFeedback] | None = None
         self._paced_until: i64 = 0
         self._restarts_messages = False
+        self.waits_for_link = True  # or else its retries run out while its own link is down
         self._first_hop: Final = CachedHop()
         # For prefetching.
         self._first_hop_id: i64 = id(self._first_hop)
@@ -100,7 +101,16 @@ class QueuePairDriver(Driver):
 
     def accept(self, request: WorkRequest, now: i64) -> None:
         self.queue_pair.post(request)
+        if not self.waits_for_link:
+            self.time_unsent(now)
         self._follow_up(now)
+
+    def time_unsent(self, now: i64) -> None:
+        """What cannot leave is as good as lost."""
+        sender = self.queue_pair.sender
+        if self.nic.is_cut_off and not self.waits_for_link and sender.oldest is not None:
+            sender.start_timer(now)
+            self.schedule(now)
 
     def on_packet(self, packet: Packet, now: i64) -> i64:
         rdma = cast(RdmaPacket, packet)
@@ -162,6 +172,7 @@ class QueuePairDriver(Driver):
             self.queue_pair.on_deadline()
             if self.congestion is not None:
                 self.congestion.on_timeout(now)
+            self.time_unsent(now)
         if self._feedback is not None:
             for feedback in self._feedback:
                 feedback.on_timer()

@@ -176,6 +176,7 @@ class VerbsQp:
         """What libibverbs sets only between RTR and RTS. Nothing may have been sent."""
         self.attributes = replace(self.attributes, **changes)
         self._device.provider.renew_sender(self._driver, self.attributes)
+        self._driver.waits_for_link = False  # the program counts on the timeout that it chose
 
     def modify_receiver(self, qkey: int, rnr_timer_code: int, max_peer_reads: int) -> None:
         if (context := self._driver.queue_pair.context) is not None:

@@ -152,10 +152,11 @@ def test_eight_clients_meet_each_fabrics_mechanism():
     assert lossy.totals.retransmitted and not lossy.totals.pause_frames
 
 
-@pytest.mark.parametrize(("fabric", "code"), [("infiniband", 10), ("roce", 21)])
-def test_a_cut_link_ends_in_retry_exceeded_after_the_programs_timeout(fabric, code):
+@pytest.mark.parametrize("host", ["h0", "h1"])
+@pytest.mark.parametrize(("fabric", "code"), [("infiniband", 10), ("roce", 21), ("roce-lossy", 9)])
+def test_a_cut_link_ends_in_retry_exceeded_after_the_programs_timeout(fabric, code, host):
     require_commands("ib_write_bw")
-    cut = {"kind": "link-down", "link": ["h0", "s0"], "at": "200us"}
+    cut = {"kind": "link-down", "link": [host, "s0"], "at": "200us"}
     commands = server_and_client(f"ib_send_bw -u {code}")
     result = rdmalab.run(on_star(fault=[cut]), fabric=fabric, commands=commands)
     client = result.programs[1]

@@ -42,6 +42,9 @@ class Sender:
         """Returns how many data packets this delivered for the first time."""
         return 0
 
+    def start_timer(self, now: i64) -> None:
+        """As if it had sent a packet that wants an answer."""
+
     def on_deadline(self) -> None:
         pass
 

@@ -124,6 +124,9 @@ class Requester(Sender):
     def expect_answer(self, packet: RdmaPacket, until: i64, now: i64) -> None:
         packet.ack_request = True
         self._awaited_until = max(self._awaited_until, until)
+        self.start_timer(now)
+
+    def start_timer(self, now: i64) -> None:
         if self.deadline == NEVER:
             self.deadline = now + self._timeout()
 
