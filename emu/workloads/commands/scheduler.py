@@ -43,6 +43,12 @@ MOST_SLEEPS = 1000  # as for host programs
 _EMPTY_POLL = 25 * NANOSECOND
 _READS_OF_A_STOPWATCH = 3  # a thread that reads its clock more often may act on what it says
 _LONGEST_GUESS = 20 * MICROSECOND
+_LEAST_LAG_NS = 200
+_NOTICEABLE_LAG = 2 * MICROSECOND
+_SEES_LATE = (
+    "read the clock in a loop while a peer wrote to its host; if it was watching that memory, it "
+    "saw the write late, by up to a sixteenth of the loop's time"
+)
 _SECONDS_A_TURN = 20e-6  # of the emulator's CPU, which a loop of system calls mostly uses
 _TURNS_IN_A_FORK = 250
 _SURELY_BACK_SECONDS = 0.015
@@ -216,6 +222,13 @@ class Scheduler:
         thread.empty_polls = thread.process.free_polls + min(skipped, 256)
         return 0
 
+    def catch_up(self, thread: Thread) -> int:
+        """Its clock has run ahead of the fabric, as far as it may."""
+        writes = self._writes.get(thread.host)
+        if writes is not None and writes.due < self.engine.now - _NOTICEABLE_LAG:
+            thread.process.command.hazards[_SEES_LATE] = None
+        return 0
+
     def sleeping_until(self) -> int:
         """When the last sleep ends, but for those of threads that only ever sleep."""
         ends = (
@@ -340,14 +353,15 @@ class Scheduler:
         if not thread.clock_reads:
             thread.first_read = now
         # A thread that only reads the clock sees the fabric this much out of date, at most.
-        horizon = now + min(max(200, (now - thread.first_read) // 16), 10**7)
+        lag = min(max(_LEAST_LAG_NS, (now - thread.first_read) // 16), 10**7)
         polls = thread.empty_polls, process.free_polls
-        _TURN.pack_into(self._turn, 0, now, horizon, thread.clock_reads, *polls, 0)
+        _TURN.pack_into(self._turn, 0, now, now + lag, thread.clock_reads, *polls, 0)
         thread.probe_after = None if result in (linux.CONTINUE, linux.RESTART) else 0.0
         thread.turns += _TURNS_IN_A_FORK if thread.is_forking else 1
         if thread.is_forking or not thread.turns % 1024:
             self._check_cpu(thread, proc.activity(thread.tid).cpu_seconds)
-        if len(process.threads) == 1 and not (thread.is_forking or self._in_kernel):  # it is alone
+        is_alone = len(process.threads) == 1 and not (thread.is_forking or self._in_kernel)
+        if is_alone and lag == _LEAST_LAG_NS:  # else a send must first let the fabric catch up
             process.doorbell.open()
         process.command.started.listener.answer(call, result)
         self._running.append(thread)
@@ -360,7 +374,7 @@ class Scheduler:
         """Returns when no thread runs, with those that have stopped in line for their turns."""
         if resumed is None:
             began = self.nanoseconds(self.engine.now)
-            _TURN.pack_into(self._turn, 0, began, began + 200, 0, 0, 0, 0)
+            _TURN.pack_into(self._turn, 0, began, began + _LEAST_LAG_NS, 0, 0, 0, 0)
         if alarmed is not None:
             self._send_signal(alarmed, signal.SIGALRM)
         while True:

@@ -78,7 +78,7 @@ class CommandSupervisor:
         self._tcp_bytes: dict[str, int] = {}  # by host
         self._own_calls: dict[str, Callable[..., Outcome]] = {
             "attach": lambda thread: thread.give(self._scheduler.turn_file),
-            "catch_up": lambda thread: 0,
+            "catch_up": lambda thread: self._scheduler.catch_up(thread),
             "idle": lambda thread: self._scheduler.idle(thread, "polls for a completion"),
             "spin": self._spin,
             "open_rdma_cm": self._open_rdma_cm,

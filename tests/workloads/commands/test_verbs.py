@@ -37,10 +37,16 @@ def test_the_calls_do_what_their_man_pages_say(verbs, fabric):
     assert result.programs[0].exit_code == 0 and not result.warnings
 
 
+@pytest.mark.parametrize("case", ["port_events", "sends_while_the_link_is_down"])
 @pytest.mark.parametrize("fabric", WIRES)
-def test_a_port_tells_of_its_link(verbs, fabric):
+def test_a_program_learns_that_its_own_link_is_down(verbs, fabric, case):
     cut = {"kind": "link-down", "link": ["h1", "s0"], "at": "1ms", "until": "2ms"}
-    complete(on_star(fault=[cut]), {"h1": f"{verbs} port_events"}, fabric=fabric)
+    complete(on_star(fault=[cut]), {"h1": f"{verbs} {case}"}, fabric=fabric)
+
+
+def test_a_write_that_may_have_been_seen_late_is_pointed_out(verbs):
+    [warning] = complete(on_star(), {"h0": f"{verbs} long_watch_with_a_clock"}).warnings
+    assert warning.startswith("verbs on h0 read the clock in a loop while a peer wrote")
 
 
 def test_processes_that_share_memory_see_each_others_peers_writes(verbs):

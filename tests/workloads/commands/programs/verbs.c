@@ -549,6 +549,55 @@ static void watched_memory(void)
     CHECK(llabs((now_ns() - middle) - (middle - start)) < 10);
 }
 
+static int64_t watch_with_a_clock(int at)
+{
+    int64_t start = now_ns();
+    while (!((volatile unsigned char *)memory.far)[at])
+        now_ns();
+    return now_ns() - start;
+}
+
+/* A long loop on the clock lets the fabric fall behind, until the next send. */
+static void send_after_busy_waiting(void)
+{
+    pair(IBV_QPT_RC, NULL);
+    CHECK(!post_plain(IBV_WR_RDMA_WRITE, 8, 0));
+    int64_t at_once = watch_with_a_clock(7);
+    for (int64_t wait = 100000; wait < 10000000; wait *= 3) {
+        memory.far[7] = 0;
+        for (int64_t until = now_ns() + wait; now_ns() < until;)
+            ;
+        CHECK(!post_plain(IBV_WR_RDMA_WRITE, 8, 0) && llabs(watch_with_a_clock(7) - at_once) < 500);
+    }
+}
+
+static void *write_later(void *unused)
+{
+    return usleep(5000), post_plain(IBV_WR_RDMA_WRITE, 8, 0), unused;
+}
+
+static void long_watch_with_a_clock(void)
+{
+    pair(IBV_QPT_RC, NULL);
+    CHECK(!pthread_create(&(pthread_t){0}, NULL, write_later, NULL));
+    CHECK(watch_with_a_clock(7) < 5020000 / 16 * 17);
+}
+
+/* The link is down from 1 ms until 2. Each timeout is 4.096 us times a power of two. */
+static void sends_while_the_link_is_down(void)
+{
+    wanted.timeout = 3;
+    pair(IBV_QPT_RC, NULL);
+    CHECK(event().event_type == IBV_EVENT_PORT_ERR);
+    int64_t start = now_ns();
+    CHECK(!post_plain(IBV_WR_RDMA_WRITE, 8, 0) && next(sent).status == IBV_WC_RETRY_EXC_ERR);
+    CHECK(llabs(now_ns() - start - 8 * (4096 << 3)) < 5000);
+    wanted.timeout = 7;
+    pair(IBV_QPT_RC, NULL);
+    CHECK(!post_plain(IBV_WR_RDMA_WRITE, 8, IBV_SEND_SIGNALED) && !next(sent).status);
+    CHECK(memory.far[7] == 7 && event().event_type == IBV_EVENT_PORT_ACTIVE);
+}
+
 /* As NCCL does. */
 static void loaded_by_hand(void)
 {
@@ -610,6 +659,7 @@ int main(int argc, char **argv)
     CASE(overrun, 1);
     CASE(extended_calls, 1);
     CASE(watched_memory, 1);
+    CASE(send_after_busy_waiting, 1);
     CASE(loaded_by_hand, 1);
     CASE(overlapping_writes, 1);
     CASE(send_over_write, 1);
@@ -619,6 +669,8 @@ int main(int argc, char **argv)
     CASE(too_many_reads, 0);
     CASE(stream_beside_a_thread, 0);
     CASE(crash_after_sends, 0);
+    CASE(long_watch_with_a_clock, 0);
+    CASE(sends_while_the_link_is_down, 0);
     CASE(multicast, 0);
     CASE(unarmed, 0);
     CASE(port_events, 0);
